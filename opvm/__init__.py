@@ -1,0 +1,1 @@
+"""Paired visible and thermal detection datasets from drone recordings."""

@@ -1,0 +1,1 @@
+"""What comes off the aircraft: finding and pairing files, video, time alignment and logs."""
