@@ -1,0 +1,67 @@
+"""What the hour and the weather do to the visible picture. The thermal one sees through all of it."""
+
+from typing import Literal, get_args
+
+import cv2
+import numpy as np
+
+from opvm.arrays import Floats, Pixels
+
+Lighting = Literal["day", "dusk", "night", "fog", "smoke"]
+LIGHTINGS: tuple[Lighting, ...] = get_args(Lighting)
+
+# The share of each of red, green and blue that reaches the camera, and the level that is added to them.
+_GAIN_AND_VEIL = {
+    "dusk": ((0.3, 0.25, 0.3), (4, 4, 9)),
+    "night": ((0, 0, 0), (5, 5, 6)),
+    "fog": ((0.05, 0.05, 0.05), (186, 190, 195)),
+}
+_LAMPLIGHT = np.array([255, 214, 150], np.float32)
+_BILLOW_SIZE_WH = (240, 136)
+
+
+def check_lighting(lighting: str) -> None:
+    if lighting not in LIGHTINGS:
+        raise ValueError(f"lighting {lighting!r} is not one of {', '.join(LIGHTINGS)}")
+
+
+def lit(daylight: Pixels, lighting: Lighting, *, lamps_px: Floats, smoke_seed: int, time_s: float) -> Pixels:
+    """The picture under this lighting, before the sensor's noise."""
+    if lighting == "day":
+        return daylight
+    if lighting == "smoke":
+        return _under_smoke(daylight, np.random.default_rng(smoke_seed), time_s)
+    gain, veil = _GAIN_AND_VEIL[lighting]
+    picture = cv2.transform(daylight, np.column_stack([np.diag(gain), veil]))
+    if lighting != "fog":
+        for x, y in lamps_px:
+            _add_lamp(picture, x, y)
+    return picture
+
+
+def _add_lamp(picture: Pixels, x: float, y: float) -> None:
+    height, width = picture.shape[:2]
+    reach = width / 50
+    left, right, top, bottom = (
+        int(np.clip(centre + side * reach, 0, limit)) for centre, limit in ((x, width), (y, height)) for side in (-1, 1)
+    )
+    if left < right and top < bottom:
+        distance2 = ((np.arange(left, right) - x) ** 2 + (np.arange(top, bottom)[:, None] - y) ** 2) / reach**2
+        glow = 1.5 * np.exp(-90 * distance2) + 0.25 * np.exp(-6 * distance2)
+        part = picture[top:bottom, left:right]
+        part[:] = np.minimum(part + glow[..., None] * _LAMPLIGHT, 255)
+
+
+def _under_smoke(daylight: Pixels, rng: np.random.Generator, time_s: float) -> Pixels:
+    billows: Pixels = np.zeros(_BILLOW_SIZE_WH[::-1], np.float32)
+    for cells in (4, 8, 16, 32, 64):
+        # Each cell swells and fades in its own time, so the smoke churns without repeating.
+        phases, rates = rng.uniform(0, 7, (2, cells * 2 // 3, cells))
+        swell = cv2.resize(np.sin(phases + 0.2 * rates * time_s), _BILLOW_SIZE_WH, interpolation=cv2.INTER_CUBIC)
+        billows += swell * (4 / cells) ** 0.9
+    clear = np.clip((np.quantile(billows, 0.16) - billows) * 1.6, 0, 0.9).astype(np.float32)
+    relief = billows - cv2.blur(billows, (15, 15), anchor=(2, 2))
+    smoke = np.clip(150 + 20 * billows + 26 * relief, 0, 255)[..., None] * np.array([1, 0.98, 0.95])
+    size_wh = daylight.shape[1::-1]
+    clear = cv2.resize(clear, size_wh)
+    return cv2.blendLinear(daylight, cv2.resize(smoke.astype(np.uint8), size_wh), clear, 1 - clear)
