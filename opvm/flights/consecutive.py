@@ -1,0 +1,132 @@
+"""Pairing photos that two cameras number from one counter, with nothing else in their names."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from statistics import median_low
+
+from opvm.flights.listing import Photo, best_format_first
+
+MAX_GAP_S = 3.0  # between the two exposures of a shot, as whole-second clocks show it
+_CLEARLY_NEARER_S = 0.3
+_LARGEST_THERMAL_PIXELS = 1280 * 1024
+
+
+@dataclass(frozen=True)
+class _Link:
+    """Two neighbouring numbers that could be one shot."""
+
+    rgb: Photo
+    ir: Photo
+    thermal_first: bool
+    gap_s: float  # NaN without times
+
+
+def tell_apart(one: Photo, other: Photo) -> tuple[Photo, Photo] | None:
+    """The two as (visible, thermal), if their names or headers show one of each."""
+    for rgb, ir in ((one, other), (other, one)):
+        if _looks_thermal_beside(ir, rgb) and not _looks_thermal_beside(rgb, ir):
+            return rgb, ir
+    return None
+
+
+def time_gap_s(one: Photo, other: Photo) -> float:
+    first, second = one.read_header(), other.read_header()
+    if first and second and first.taken_at and second.taken_at:
+        return abs((first.taken_at - second.taken_at).total_seconds())
+    return math.nan
+
+
+def pair_neighbours(photos: Iterable[Photo], *, thermal: Collection[Photo] | None = None) -> list[tuple[Photo, Photo]]:
+    """(visible, thermal) pairs among photos with consecutive numbers.
+
+    `thermal` names the thermal ones where folders have told. Equal numbers would be the rule there, so
+    neighbours are then paired only on the evidence of their times.
+    """
+    series: dict[str, dict[int, list[Photo]]] = {}
+    for photo in photos:
+        if counter := photo.name.counter:
+            series.setdefault(counter[0], {}).setdefault(counter[1], []).append(photo)
+    pairs = []
+    for numbered in series.values():
+        by_number = {number: min(files, key=best_format_first) for number, files in numbered.items()}
+        links = {n: link for n in sorted(by_number) if (link := _link(by_number[n], by_number.get(n + 1), thermal))}
+        readable = {number for number, photo in by_number.items() if photo.info}
+        pairs += [(link.rgb, link.ir) for link in _choose(links, readable)]
+    return pairs
+
+
+def _looks_thermal_beside(photo: Photo, other: Photo) -> bool:
+    mine, theirs = photo.read_header(), other.read_header()
+    if mine is None or theirs is None or mine.is_thermal is False or photo.name.spectrum == "visible":
+        return False
+    if mine.is_thermal or photo.name.spectrum == "thermal":
+        return True
+    if theirs.is_thermal or other.name.spectrum == "thermal":
+        return False
+    area, their_area = math.prod(mine.size_wh), math.prod(theirs.size_wh)
+    is_lesser = area * 1.4 <= their_area or (area <= their_area and mine.is_grey and not theirs.is_grey)
+    return is_lesser and area <= _LARGEST_THERMAL_PIXELS
+
+
+def _link(first: Photo, second: Photo | None, thermal: Collection[Photo] | None) -> _Link | None:
+    if second is None:
+        return None
+    if thermal is None:
+        pair = tell_apart(first, second)
+    elif (first in thermal) != (second in thermal) and not math.isnan(time_gap_s(first, second)):
+        pair = (second, first) if first in thermal else (first, second)
+    else:
+        pair = None
+    if pair is None or (gap_s := time_gap_s(first, second)) > MAX_GAP_S:
+        return None
+    return _Link(*pair, thermal_first=pair[1] is first, gap_s=gap_s)
+
+
+def _choose(links: dict[int, _Link], readable: set[int]) -> list[_Link]:
+    """Pick links that share no photo. Link n joins the numbers n and n + 1."""
+    chosen = _nearest_in_time(links)
+    rest = [n for n in links if math.isnan(links[n].gap_s) or _is_tied(n, links)]
+    undecided = []
+    for run in _runs(n for n in rest if not chosen & {n - 1, n, n + 1}):
+        # A neighbour that exists and belongs to another shot shows where this run's shots begin.
+        starts, ends = run[0] - 1 in readable, run[-1] + 2 in readable
+        if starts != ends or (starts and len(run) % 2):
+            chosen.update(run[::2] if starts else run[::-2])
+        elif not starts:
+            undecided += run
+    # A camera mostly keeps its order. With no shot to learn it from, take the order that leaves fewer orphans.
+    votes = Counter(links[n].thermal_first for n in chosen or undecided)
+    if votes[True] != votes[False] and not (chosen and len(votes) > 1):
+        chosen.update(n for n in undecided if links[n].thermal_first == (votes[True] > votes[False]))
+    return [links[n] for n in sorted(chosen)]
+
+
+def _is_tied(n: int, links: dict[int, _Link]) -> bool:
+    return any(not abs(links[m].gap_s - links[n].gap_s) >= _CLEARLY_NEARER_S for m in (n - 1, n + 1) if m in links)
+
+
+def _nearest_in_time(links: dict[int, _Link]) -> set[int]:
+    nearest = {
+        n: link
+        for n, link in links.items()
+        if not math.isnan(link.gap_s)
+        and all(link.gap_s + _CLEARLY_NEARER_S <= links[m].gap_s for m in (n - 1, n + 1) if m in links)
+    }
+    if not nearest:
+        return set()
+    # Two orphans of successive shots are neighbours too. They are further apart than usual, and the other way round.
+    usual_gap_s = median_low(link.gap_s for link in nearest.values())
+    usual_orders = {link.thermal_first for link in nearest.values() if link.gap_s <= usual_gap_s}
+    return {
+        n
+        for n, link in nearest.items()
+        if link.gap_s <= usual_gap_s + (2.0 if link.thermal_first in usual_orders else 0.5)
+    }
+
+
+def _runs(numbers: Iterable[int]) -> Iterator[list[int]]:
+    for _, run in groupby(enumerate(numbers), key=lambda item: item[1] - item[0]):
+        yield [number for _, number in run]

@@ -1,0 +1,217 @@
+"""Which visible photo goes with which thermal one. Names are tried first, and headers only where they don't tell."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from opvm.errors import BadFileError, OpvmError
+from opvm.flights.consecutive import MAX_GAP_S, pair_neighbours, tell_apart, time_gap_s
+from opvm.flights.listing import VIDEO_SUFFIXES, Photo, Place, list_media
+from opvm.flights.names import natural_order, parse_folder_name
+from opvm.flights.shots import Shot, choose_files, split_shots
+
+
+@dataclass(frozen=True)
+class PhotoPair:
+    name: str  # the visible file's stem
+    rgb: Path
+    ir: Path
+    folder: str  # relative to the source, without the spectrum's folder; "" at the top
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    path: Path
+    reason: str
+    kind: Literal["unpaired", "unreadable", "spare"]
+
+
+@dataclass(frozen=True)
+class Found:
+    photos: list[PhotoPair]  # folder by folder, in shooting order
+    left_out: list[LeftOut]  # every other image
+    videos: list[Path]  # not paired
+
+
+def find_pairs(folder: Path) -> Found:
+    """Pair the photos anywhere under a folder, such as a copy of a camera's card."""
+    listing = list_media(folder)
+    pairing = _Pairing()
+    twins = _twin_folders(listing.photos)
+    for place, photos in listing.photos.items():
+        pairing.by_marks(photos, place)
+    for place, (visible, thermal) in twins:
+        pairing.across_folders(visible, thermal, place)
+    sorted_by_spectrum = {photo for _, (visible, thermal) in twins for photo in visible + thermal}
+    for place, photos in listing.photos.items():
+        pairing.by_headers([photo for photo in photos if photo not in sorted_by_spectrum], place)
+    places = {photo: place for place, photos in listing.photos.items() for photo in _open(photos)}
+    pairing.by_stamps(places, places)
+    return pairing.found(listing.photos.values(), listing.videos)
+
+
+def pair_paths(rgb: Path, ir: Path) -> Found:
+    """Pair two files, or the photos in two folders, that the user names as visible and thermal."""
+    for path in (rgb, ir):
+        if not path.exists():
+            raise BadFileError(path, "it does not exist", "Check the path")
+    kinds = {"folder" if p.is_dir() else "video" if p.suffix.lower() in VIDEO_SUFFIXES else "photo" for p in (rgb, ir)}
+    if len(kinds) > 1:
+        raise OpvmError(f"{rgb} and {ir} are not of one kind. Name two photos, two videos or two folders.")
+    if kinds == {"video"}:
+        return Found([], [], [rgb, ir])
+    if kinds == {"photo"}:
+        return Found([PhotoPair(rgb.stem, rgb, ir, "")], [], [])
+    if rgb.samefile(ir):
+        return find_pairs(rgb)
+    visible, thermal = list_media(rgb, skip=ir), list_media(ir, skip=rgb)
+    pairing = _Pairing()
+    for place, photos in visible.photos.items():
+        pairing.across_folders(photos, thermal.photos.get(place, []), place)
+    places = {photo: place for place, photos in visible.photos.items() for photo in _open(photos)}
+    pairing.by_stamps(places, [photo for photos in thermal.photos.values() for photo in _open(photos)])
+    return pairing.found([*visible.photos.values(), *thermal.photos.values()], visible.videos + thermal.videos)
+
+
+class _Pairing:
+    """The pairs so far. Each rule looks only at the photos that earlier rules left open."""
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[Place, Photo, Photo]] = []
+        self._passed_over_for: dict[Photo, Photo] = {}
+
+    def by_marks(self, photos: list[Photo], place: Place) -> None:
+        """One folder, where names mark the spectrum."""
+        thermal = _marked(photos, "thermal")
+        self._by_key(_marked(photos, "visible"), thermal, place)
+        # Where only one of the two is marked, the other might be a second rendering of the same camera.
+        for mark in ("thermal", "visible"):
+            for marked, plain in _group(_marked(photos, mark), _marked(photos, None), lambda photo: photo.name.key):
+                rgbs, irs = (plain, marked) if mark == "thermal" else (marked, plain)
+                rgb, ir = choose_files(rgbs, irs)
+                if tell_apart(rgb, ir) or rgb.fault or ir.fault or _is_colour(rgb):
+                    self._take(rgbs, irs, place)
+
+    def across_folders(self, visible: list[Photo], thermal: list[Photo], place: Place) -> None:
+        """A folder of each spectrum."""
+        for rgbs, irs in _group(_open(visible), _open(thermal), lambda photo: photo.stem.lower()):
+            self._take(rgbs, irs, place)
+        visible = [photo for photo in _open(visible) if photo.name.spectrum != "thermal"]
+        thermal = [photo for photo in _open(thermal) if photo.name.spectrum != "visible"]
+        self._by_key(visible, thermal, place)
+        for rgbs, irs in _group(_open(visible), _open(thermal), _without_first_word):
+            if len(rgbs) == len(irs) == 1 and _first_words_name_cameras(rgbs[0], irs[0]):
+                self._take(rgbs, irs, place)
+        for rgb, ir in pair_neighbours(_open(visible + thermal), thermal=set(thermal)):
+            self._take([rgb], [ir], place)
+
+    def by_headers(self, photos: list[Photo], place: Place) -> None:
+        """One folder, where names leave the spectrum open."""
+        namesakes = defaultdict(list)
+        for photo in _open(photos):
+            if photo.name.camera in ("", "r"):
+                namesakes[photo.stem.lower()].append(photo)
+        for files in namesakes.values():
+            if len(files) == 2 and (pair := tell_apart(*files)) and not time_gap_s(*pair) > MAX_GAP_S:
+                self._take([pair[0]], [pair[1]], place)
+        for rgb, ir in pair_neighbours(_open(photo for files in namesakes.values() for photo in files)):
+            self._take(namesakes[rgb.stem.lower()], namesakes[ir.stem.lower()], place)
+
+    def by_stamps(self, visible: dict[Photo, Place], thermal: Iterable[Photo]) -> None:
+        """A number together with a time stamp names one shot, whichever folders its files are in."""
+        rgbs, irs = _marked(visible, "visible"), _marked(thermal, "thermal")
+        stamped = [photo for photo in rgbs if photo.name.stamp], [photo for photo in irs if photo.name.stamp]
+        for group in _group(*stamped, lambda photo: photo.name.key):
+            for rgbs, irs in split_shots(*group):
+                if rgbs and irs:
+                    self._take(rgbs, irs, visible[rgbs[0]])
+
+    def found(self, folders: Iterable[list[Photo]], videos: list[Path]) -> Found:
+        order = {place: [natural_order(part) for part in place] for place in {pair[0] for pair in self._pairs}}
+        self._pairs.sort(key=lambda pair: (order[pair[0]], _shot_time(pair[1]), natural_order(pair[1].stem)))
+        pairs = [PhotoPair(rgb.stem, rgb.path, ir.path, "/".join(place)) for place, rgb, ir in self._pairs]
+        rest = (p for photos in folders for p in photos if not p.is_settled or p in self._passed_over_for)
+        return Found(pairs, [self._left_out(photo) for photo in rest], videos)
+
+    def _by_key(self, visible: list[Photo], thermal: list[Photo], place: Place) -> None:
+        for group in _group(visible, thermal, lambda photo: photo.name.key):
+            for rgbs, irs in split_shots(*group):
+                if rgbs and irs:
+                    self._take(rgbs, irs, place)
+
+    def _take(self, visible: list[Photo], thermal: list[Photo], place: Place) -> None:
+        rgb, ir = choose_files(visible, thermal)
+        self._pairs.append((place, rgb, ir))
+        for chosen, files in ((rgb, visible), (ir, thermal)):
+            for photo in files:
+                photo.is_settled = True
+                if photo is not chosen:
+                    self._passed_over_for[photo] = chosen
+
+    def _left_out(self, photo: Photo) -> LeftOut:
+        if photo.fault:
+            return LeftOut(photo.path, photo.fault, "unreadable")
+        if chosen := self._passed_over_for.get(photo):
+            return LeftOut(photo.path, f"{chosen.path.name} is used for this shot", "spare")
+        if photo.name.camera == "s":
+            return LeftOut(photo.path, "it shows the controller's screen, not one camera", "spare")
+        missing = {"visible": "thermal photo", "thermal": "visible photo", None: "photo of the other spectrum"}
+        return LeftOut(photo.path, f"no {missing[photo.name.spectrum]} clearly belongs to it", "unpaired")
+
+
+def _open(photos: Iterable[Photo]) -> list[Photo]:
+    return [photo for photo in photos if not photo.is_settled and photo.name.camera != "s"]
+
+
+def _marked(photos: Iterable[Photo], spectrum: str | None) -> list[Photo]:
+    return [photo for photo in _open(photos) if photo.name.spectrum == spectrum]
+
+
+def _group(visible: list[Photo], thermal: list[Photo], key: Callable[[Photo], str]) -> list[Shot]:
+    """The photos that share a key, for each key that both sides have."""
+    if not visible or not thermal:
+        return []
+    groups: dict[str, Shot] = {}
+    for photo in visible:
+        groups.setdefault(key(photo), ([], []))[0].append(photo)
+    for photo in thermal:
+        if group := groups.get(key(photo)):
+            group[1].append(photo)
+    return [group for group in groups.values() if group[1]]
+
+
+def _twin_folders(folders: dict[Place, list[Photo]]) -> list[tuple[Place, Shot]]:
+    """Folders whose paths differ only in a part that names the spectrum, under the path without that part."""
+    twins: dict[tuple[int, Place], tuple[Place, Shot]] = {}
+    for folder, photos in folders.items():
+        for depth, part in enumerate(folder):
+            if photos and (reading := parse_folder_name(part)):
+                spectrum, rest = reading
+                place = (*folder[:depth], *filter(None, [rest]), *folder[depth + 1 :])
+                _, sides = twins.setdefault((-depth, tuple(map(str.lower, place))), (place, ([], [])))
+                sides[spectrum == "thermal"].extend(photos)
+    return [twins[key] for key in sorted(twins) if all(twins[key][1])]
+
+
+def _without_first_word(photo: Photo) -> str:
+    first, _, rest = photo.name.key.partition("_")
+    return rest if first.isalpha() and rest[:1].isdecimal() else photo.name.key
+
+
+def _first_words_name_cameras(rgb: Photo, ir: Photo) -> bool:
+    """True of zed_001 and thermal_001, or of a shared time. DSC_001 and FLIR001 are two unrelated counters."""
+    if rgb.name.stamp or ir.name.stamp:
+        return False
+    shared = _without_first_word(rgb)
+    return shared in (rgb.name.key, ir.name.key) or sum(map(str.isdecimal, shared)) >= 8
+
+
+def _is_colour(photo: Photo) -> bool:
+    return photo.info is not None and not photo.info.is_thermal and photo.name.spectrum is None
+
+
+def _shot_time(photo: Photo) -> datetime:
+    return photo.name.stamp or datetime.min

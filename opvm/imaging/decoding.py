@@ -1,0 +1,111 @@
+"""From a file's bytes to upright pixels, refusing a picture that is not all there."""
+
+import io
+import math
+import re
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from opvm.arrays import Pixels
+from opvm.imaging.headers import Header, Tag
+
+_JPEG_END = b"\xff\xd9"
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_JPEG_FILL = 128  # what libjpeg paints where it has no data
+_PNG_BIT_DEPTH_AT = 24
+_PLAIN_MODES = {"L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
+# The EXIF orientations that reverse the stored columns, and the stored rows.
+_REVERSES_X = {2, 3, 7, 8}
+_REVERSES_Y = {3, 4, 6, 7}
+
+
+def upright(pixels: Pixels, orientation: int) -> Pixels:
+    if orientation in _REVERSES_X:
+        pixels = cv2.flip(pixels, 1)
+    if orientation in _REVERSES_Y:
+        pixels = cv2.flip(pixels, 0)
+    return cv2.transpose(pixels) if orientation > 4 else pixels
+
+
+def decode(data: bytes, header: Header, *, grey: bool = False, shrink: int = 1) -> tuple[Pixels, int]:
+    """Upright pixels (one channel or RGB, at the file's depth), and the factor by which they are shrunk.
+
+    `grey` and `shrink` are wishes, met as far as that saves work.
+    """
+    image = header.image
+    if image is not None and image.format in ("JPEG", "MPO"):
+        step = _exact_step(header, shrink)
+        width, height = header.stored_size_wh
+        image.draft("L" if grey else None, (width // step, height // step))
+        pixels = _as_array(image)
+        _require_whole_jpeg(data, header, pixels)
+        return upright(pixels[: height // step, : width // step], header.orientation), step
+    is_tiff = image is None or image.format == "TIFF"
+    if is_tiff:
+        _require_whole_tiff(data, header)
+    pixels = _decode_deep(data, image) if image is None or _has_deep_colour(data, header, image) else _as_array(image)
+    # Both libraries turn a TIFF themselves.
+    return (pixels if is_tiff else upright(pixels, header.orientation)), 1
+
+
+def decode_jpeg_start(data: bytes, header: Header) -> tuple[Pixels, float]:
+    """What there is of a cut-off JPEG, upright and filled with grey, and the share of its rows that is whole."""
+    pixels = _as_array(Image.open(io.BytesIO(data + _JPEG_END), formats=["JPEG"]))
+    last_column = pixels[:, -1].reshape(len(pixels), -1)
+    drawn_rows = np.flatnonzero((last_column != _JPEG_FILL).any(axis=1))
+    return upright(pixels, header.orientation), float(drawn_rows.max(initial=0) + 1) / len(pixels)
+
+
+def _exact_step(header: Header, shrink: int) -> int:
+    """JPEG blocks start at the stored corner, so an axis that gets reversed must divide evenly."""
+    width, height = header.stored_size_wh
+    reversed_sides = [width] * (header.orientation in _REVERSES_X) + [height] * (header.orientation in _REVERSES_Y)
+    return math.gcd(shrink, *reversed_sides) if min(width, height) >= shrink else 1
+
+
+def _as_array(image: Image.Image) -> Pixels:
+    if image.mode not in _PLAIN_MODES:
+        image.info.pop("transparency", None)
+        image = image.convert("L" if image.mode in ("1", "LA") else "RGB")
+    pixels = np.asarray(image)
+    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+
+
+def _has_deep_colour(data: bytes, header: Header, image: Image.Image) -> bool:
+    """Whether Pillow would drop the low byte."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "PNG":
+        return data[_PNG_BIT_DEPTH_AT] == 16
+    return image.format == "TIFF" and int(np.max(header.tags.get(Tag.BitsPerSample, 8))) > 8
+
+
+def _decode_deep(data: bytes, image: Image.Image | None) -> Pixels:
+    if image is not None:
+        image.load()  # Pillow finds damage without printing, OpenCV does not
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise ValueError("its samples cannot be decoded")
+    return pixels if pixels.ndim == 2 else np.ascontiguousarray(pixels[..., 2::-1])
+
+
+def _require_whole_tiff(data: bytes, header: Header) -> None:
+    """Checked beforehand, because libtiff prints its complaint."""
+    starts = header.tags.get(Tag.StripOffsets, header.tags.get(Tag.TileOffsets))
+    lengths = header.tags.get(Tag.StripByteCounts, header.tags.get(Tag.TileByteCounts, 0))
+    if starts is None or np.max(np.add(starts, lengths)) > len(data):
+        raise EOFError("the picture's data ends early")
+
+
+def _require_whole_jpeg(data: bytes, header: Header, pixels: Pixels) -> None:
+    """Catch the two kinds of cut that Pillow decodes without complaint."""
+    if data.endswith(bytes(16)) and data.rfind(_JPEG_END, header.end) < 0:
+        raise EOFError("its end is filled with zeros")
+    assert header.image is not None
+    if (pixels[-1, -1] == _JPEG_FILL).all() and not header.image.info.get("progressive"):
+        # Either the corner is really grey, or a marker came early. Without that marker, Pillow can tell.
+        marker = _JPEG_MARKER.search(data, header.end)
+        if marker:
+            Image.open(io.BytesIO(data[: marker.start()] + bytes(16)), formats=["JPEG"]).load()

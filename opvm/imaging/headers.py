@@ -1,0 +1,111 @@
+"""What an image file says about itself before its pixels."""
+
+import struct
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from opvm.arrays import Size
+from opvm.errors import BadFileError
+
+MAX_PIXELS = 80_000_000
+
+Tag = ExifTags.Base
+
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+_COPY_AGAIN = "Copy it from the card again, or leave it out"
+# Pillow reports a damaged file with any of these.
+DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, ArithmeticError, struct.error)
+# catch_warnings swaps a process-wide list, so threads take turns.
+_WARNINGS_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Header:
+    image: Image.Image | None  # not decoded yet; None for a TIFF whose sample type Pillow lacks
+    stored_size_wh: Size
+    tags: dict[int, Any]  # the main and the EXIF directory together
+    gps: dict[int, Any]
+    xmp: bytes
+    segments: list[tuple[str, bytes]] = field(default_factory=list)  # a JPEG's APPn segments
+    end: int = 0  # where a JPEG's picture data starts
+
+    @property
+    def orientation(self) -> int:
+        value = self.tags.get(Tag.Orientation)
+        return value if isinstance(value, int) and 1 <= value <= 8 else 1
+
+    @property
+    def size_wh(self) -> Size:
+        """The size once upright."""
+        width, height = self.stored_size_wh
+        return (height, width) if self.orientation > 4 else (width, height)
+
+
+@contextmanager
+def naming_faults(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong in reading `path` into a BadFileError."""
+    try:
+        yield
+    except Image.DecompressionBombError as error:
+        limit = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
+        raise BadFileError(path, limit, "Scale it down, or leave it out") from error
+    except UnidentifiedImageError as error:
+        cause = "it is damaged, or no JPEG, PNG, TIFF, BMP or WebP image" if path.stat().st_size else "it is empty"
+        raise BadFileError(path, cause, _COPY_AGAIN) from error
+    except DAMAGE as error:
+        if isinstance(error, OSError) and error.filename:
+            raise BadFileError(path, f"it cannot be read ({error.strerror})", "Check the path") from error
+        raise BadFileError(path, f"it is cut off or damaged ({error})", _COPY_AGAIN) from error
+
+
+def parse_header(stream: IO[bytes]) -> Header:
+    """Read up to the pixels. Call it inside `naming_faults`."""
+    with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore"):
+        try:
+            header = _pillow_header(stream)
+        except UnidentifiedImageError:
+            stream.seek(0)
+            if stream.read(4) not in (b"II*\0", b"MM\0*"):
+                raise
+            header = _bare_tiff_header(stream)
+    width, height = header.stored_size_wh
+    if width * height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return header
+
+
+def _pillow_header(stream: IO[bytes]) -> Header:
+    image = Image.open(stream, formats=_FORMATS)
+    end = stream.tell()
+    tags: dict[int, Any] = {}
+    gps: dict[int, Any] = {}
+    # The picture is still of use when its EXIF is damaged.
+    with suppress(*DAMAGE):
+        # PNG's own getexif decodes the whole picture to look behind it.
+        exif = Image.Image.getexif(image)
+        tags |= exif
+        tags |= exif.get_ifd(ExifTags.IFD.Exif)
+        gps |= exif.get_ifd(ExifTags.IFD.GPSInfo)
+    # Pillow gives a TIFF's size upright already.
+    size = (tags[Tag.ImageWidth], tags[Tag.ImageLength]) if image.format == "TIFF" else image.size
+    xmp = image.info.get("xmp") or tags.get(Tag.XMLPacket)
+    return Header(image, size, tags, gps, xmp if isinstance(xmp, bytes) else b"", getattr(image, "applist", []), end)
+
+
+def _bare_tiff_header(stream: IO[bytes]) -> Header:
+    stream.seek(0)
+    exif = Image.Exif()
+    exif.load_from_fp(stream)
+    tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+    if Tag.ImageWidth not in tags or Tag.ImageLength not in tags:
+        raise EOFError("its directory is missing")
+    xmp = tags.get(Tag.XMLPacket)
+    size = int(tags[Tag.ImageWidth]), int(tags[Tag.ImageLength])
+    return Header(None, size, tags, exif.get_ifd(ExifTags.IFD.GPSInfo), xmp if isinstance(xmp, bytes) else b"")

@@ -1,0 +1,91 @@
+"""The sensor values that a radiometric JPEG carries beside its rendered picture."""
+
+import io
+import math
+import struct
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from opvm.arrays import Floats, Pixels
+from opvm.imaging.decoding import decode
+from opvm.imaging.headers import DAMAGE, Header, parse_header
+
+_FFF_LABELS = (b"FLIR\0", b"WORK\0")  # Workswell uses FLIR's container under its own label
+_FFF_LABEL_BYTES = 8
+_FFF_ENTRY_BYTES = 32
+_FFF_RAW_RECORD = 1
+_FFF_RAW_HEADER_BYTES = 32
+_MIN_AGREEMENT = 0.5
+
+
+def has_measurements(header: Header) -> bool:
+    return any(body.startswith(_FFF_LABELS) for _, body in header.segments) or _dji_values(header) is not None
+
+
+def embedded_values(header: Header) -> Pixels | None:
+    """The 16-bit values as stored, or None where there are none that can be read."""
+    container = b"".join(body[_FFF_LABEL_BYTES:] for _, body in header.segments if body.startswith(_FFF_LABELS))
+    try:
+        return _fff_values(container) if container else _dji_values(header)
+    except (*DAMAGE, Image.DecompressionBombError):
+        return None
+
+
+def shows_same_view(values: Pixels, picture: Pixels) -> bool:
+    """Whether the fine detail of both lies in the same places, in either polarity.
+
+    Coarse shading would not do: a sky above warm ground still correlates after a zoom.
+    """
+    height, width = values.shape
+    if min(height, width) < 8 or not math.isclose(width / height, picture.shape[1] / picture.shape[0], rel_tol=0.01):
+        return False
+    ours = _detail(values)
+    theirs = _detail(cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA))
+    energy = math.sqrt(float(np.square(ours).sum()) * float(np.square(theirs).sum()))
+    return abs(float((ours * theirs).sum())) > _MIN_AGREEMENT * energy
+
+
+def _detail(pixels: Pixels) -> Floats:
+    """A band-pass picture with the local contrast levelled, which undoes the camera's tone curve."""
+    fine = cv2.blur(pixels.astype(np.float32), (3, 3))
+    band = fine - cv2.blur(fine, (7, 7))
+    strength = cv2.blur(np.abs(band), (15, 15))
+    levelled: Floats = band / (strength + 0.5 * strength.mean() + 1e-3)
+    return levelled
+
+
+def _dji_values(header: Header) -> Pixels | None:
+    """Bare little-endian values in the picture's shape: in APP3, or in APP4 on the XT S."""
+    width, height = header.stored_size_wh
+    for marker in ("APP3", "APP4"):
+        block = b"".join(body for name, body in header.segments if name == marker)
+        for scale in (1, 2, 4):
+            if width >= 32 * scale and len(block) == 2 * (width // scale) * (height // scale) > 0:
+                return np.frombuffer(block, "<u2").reshape(height // scale, width // scale).astype(np.uint16)
+    return None
+
+
+def _fff_values(container: bytes) -> Pixels | None:
+    (version,) = struct.unpack_from(">I", container, 0x14)
+    order = ">" if 100 <= version < 200 else "<"
+    directory, entries = struct.unpack_from(f"{order}II", container, 0x18)
+    for index in range(entries):
+        kind, start, length = struct.unpack_from(f"{order}H10xII", container, directory + index * _FFF_ENTRY_BYTES)
+        if kind == _FFF_RAW_RECORD:
+            return _raw_record_values(container[start : start + length])
+    return None
+
+
+def _raw_record_values(record: bytes) -> Pixels | None:
+    order = "<" if record.startswith(b"\2\0") else ">"  # the record starts with a 2 in its own byte order
+    width, height = struct.unpack_from(f"{order}HH", record, 2)
+    body = record[_FFF_RAW_HEADER_BYTES:]
+    if not body.startswith(b"\x89PNG"):
+        return np.frombuffer(body, f"{order}u2", width * height).reshape(height, width).astype(np.uint16)
+    values, _ = decode(body, parse_header(io.BytesIO(body)))
+    if values.dtype != np.uint16 or values.ndim != 2:
+        return None
+    # Most FLIR cameras, but not all, write the PNG with its bytes swapped. The right order is the smoother.
+    return min(values, values.byteswap(), key=lambda guess: int(np.abs(np.diff(guess.astype(np.int32))).sum()))
