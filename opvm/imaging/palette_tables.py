@@ -20,7 +20,6 @@ _OPENCV = {
 }
 # Colours at even steps.
 _STOPS = {
-    "iron": "000000 200080 7800a0 c01890 e84820 f88800 ffc010 ffe860 ffffff",
     "hue": "0000ff 00ffff 00ff00 ffff00 ff0000",
 }
 
