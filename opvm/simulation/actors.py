@@ -1,6 +1,7 @@
 """People and vehicles: the things that get boxes."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ class Actor(NamedTuple):
     """A person or a vehicle at one moment."""
 
     label: Literal["pedestrian", "vehicle"]
-    centre: Floats
+    centre: tuple[float, float]
     heading_rad: float
     look: int  # any number; it picks the colour, the build and whether an engine is warm
     driving: bool = False
@@ -32,6 +33,10 @@ class Actor(NamedTuple):
         """Its extent on the ground."""
         local = _CAR * self._car_size if self.label == "vehicle" else oval((0, 0), (0.52, 0.42))
         return placed(local, self.centre, self.heading_rad)
+
+    def shapes_about_centre(self) -> list[Shape]:
+        """As if it stood at home. From frame to frame only the place changes, so these are kept."""
+        return _shapes_at_home(self._replace(centre=(0.0, 0.0), stride=round(3 * self.stride) / 3))
 
     def shapes(self) -> Iterator[Shape]:
         if self.label == "vehicle":
@@ -64,3 +69,8 @@ class Actor(NamedTuple):
             yield Shape(oval((0.22 * side * self.stride, 0.12 * side), (0.28, 0.1)), (40, 46, 66), 36)
         yield Shape(oval((0, 0), (0.24, 0.38)), _CLOTHES[self.look % len(_CLOTHES)], 38)
         yield Shape(oval((0.04, 0), 0.11), (84, 60, 44), 42)
+
+
+@lru_cache(1024)
+def _shapes_at_home(actor: Actor) -> list[Shape]:
+    return list(actor.shapes())

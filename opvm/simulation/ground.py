@@ -33,7 +33,8 @@ class Ground:
                     _window(low - tile_first, high - tile_first)
                 ]
         for actor in self._town.moving_in(area, time_s):
-            paint(sheet, actor.shapes(), self._ink, first, self._texel_m)
+            origin = first - np.array(actor.centre) / self._texel_m
+            paint(sheet, actor.shapes_about_centre(), self._ink, origin, self._texel_m)
         scale = 1 / self._texel_m
         return sheet, np.array([[scale, 0, -first[0]], [0, scale, -first[1]], [0, 0, 1]])
 
@@ -55,7 +56,7 @@ class Ground:
         rng = np.random.default_rng([block.texture_seed, self._thermal])
         texture = self._texture(rng, *size) * grain * np.float32(1 / 255)
         if self._thermal:
-            tile = cv2.add(tile, 1.6 * texture, dtype=cv2.CV_8U)
+            tile = cv2.add(tile, 3.2 * texture, dtype=cv2.CV_8U)
         else:
             # Red varies most, so that grass shades from lush to dry.
             gains = cv2.merge([1 + share * texture for share in (0.085, 0.066, 0.06)])

@@ -12,7 +12,7 @@ LIGHTINGS: tuple[Lighting, ...] = get_args(Lighting)
 
 # The share of each of red, green and blue that reaches the camera, and the level that is added to them.
 _GAIN_AND_VEIL = {
-    "dusk": ((0.3, 0.25, 0.3), (4, 4, 9)),
+    "dusk": ((0.27, 0.26, 0.32), (4, 5, 9)),
     "night": ((0, 0, 0), (5, 5, 6)),
     "fog": ((0.05, 0.05, 0.05), (186, 190, 195)),
 }

@@ -1,6 +1,6 @@
 """What a piece of land is used for. Each function lays one out within an area."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -19,9 +19,12 @@ _CROPS = [
 ]
 
 
-def plot(rng: np.random.Generator, area: Area) -> Layout:
+def plots(rng: np.random.Generator, areas: Sequence[Area]) -> Layout:
+    """Puts each area to a different use."""
     uses: list[Callable[[np.random.Generator, Area], Layout]] = [_homes, _field, _grove, _pond, _car_park, _works]
-    return uses[rng.choice(len(uses), p=[0.34, 0.16, 0.14, 0.1, 0.14, 0.12])](rng, area)
+    picked = rng.choice(len(uses), len(areas), replace=False, p=[0.38, 0.14, 0.14, 0.12, 0.11, 0.11])
+    for use, area in zip(picked, areas, strict=True):
+        yield from uses[use](rng, area)
 
 
 def _homes(rng: np.random.Generator, area: Area) -> Layout:
@@ -81,7 +84,7 @@ def _car_park(rng: np.random.Generator, area: Area) -> Layout:
             use = rng.random()
             if use < 0.4:
                 heading = rng.choice([-1, 1]) * np.pi / 2 + rng.normal(0, 0.04)
-                yield Actor("vehicle", np.array([x + 1.35, y + rng.normal(0, 0.15)]), heading, int(rng.integers(9999)))
+                yield Actor("vehicle", (x + 1.35, y + rng.normal(0, 0.15)), heading, int(rng.integers(9999)))
             elif use < 0.55:
                 yield from warm_patch(rectangle(x + 1.35, y, 2, 4.4), 25)  # the cool print of a car that has left
 

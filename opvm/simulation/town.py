@@ -1,5 +1,6 @@
 """An endless town that never repeats, laid out block by block as the camera reaches it."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
@@ -9,7 +10,7 @@ import numpy as np
 
 from opvm.arrays import Floats
 from opvm.simulation.actors import Actor
-from opvm.simulation.plots import GRASS, Layout, plot
+from opvm.simulation.plots import GRASS, Layout, plots
 from opvm.simulation.shapes import Area, Shape, blob, oval, shaded, strip
 
 BLOCK_M = 42.0
@@ -40,11 +41,12 @@ class Walk(NamedTuple):
     look: int
 
     def at(self, time_s: float) -> Actor:
-        along = self.end - self.start
+        east, north = (self.end - self.start).tolist()
         walked_m = self.speed_mps * time_s + self.look
-        lap = walked_m / np.hypot(*along) % 2
-        heading = np.arctan2(along[1], along[0]) + (np.pi if lap > 1 else 0)
-        return Actor("pedestrian", self.end - abs(1 - lap) * along, heading, self.look, stride=np.sin(4 * walked_m))
+        lap = walked_m / math.hypot(east, north) % 2
+        heading = math.atan2(north, east) + (np.pi if lap > 1 else 0)
+        centre = self.end[0] - abs(1 - lap) * east, self.end[1] - abs(1 - lap) * north
+        return Actor("pedestrian", centre, heading, self.look, stride=math.sin(4 * walked_m))
 
 
 class Block(NamedTuple):
@@ -87,7 +89,7 @@ class Town:
             first, last = (int((x - driven_m) // _CAR_SPACING_M) for x in (area.west, area.east))
             for number in range(first, last + 1):
                 lead, look = self._car(row, direction, number)
-                centre = np.array([(number + lead) * _CAR_SPACING_M + driven_m, way.at_m - 1.65 * direction])
+                centre = (number + lead) * _CAR_SPACING_M + driven_m, way.at_m - 1.65 * direction
                 yield Actor("vehicle", centre, 0 if direction > 0 else np.pi, look, driving=True)
 
     def _rng(self, *keys: int) -> np.random.Generator:
@@ -143,8 +145,7 @@ def _plots(rng: np.random.Generator, land: Area) -> Layout:
         y = land.south + cut * land.depth
         halves = land._replace(north=y - 0.6), land._replace(south=y + 0.6)
     # Shadows fall to the north-east, so that half goes down first.
-    for half in reversed(halves):
-        yield from plot(rng, half)
+    return plots(rng, halves[::-1])
 
 
 def _streets(rng: np.random.Generator, area: Area, ways: list[Way]) -> Iterator[Shape]:
