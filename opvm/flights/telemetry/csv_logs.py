@@ -84,7 +84,9 @@ _DJI = Layout(
 # Both apps have an altitude column, and only Litchi's is above take-off.
 _ONLY_LITCHI = ("isTakingVideo", "isflying", "gimbalPitchRaw", "yaw(deg)", "datetime(local)")
 _WAYPOINT_SIGN = "curvesize(m)", "curvesize(ft)"
-_RECORDING = frozenset(["1", "1.0", "1,0", "true", "yes", "recording", "start"])
+_FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "recording", "start"], 1.0) | dict.fromkeys(
+    ["", "0", "0.0", "0,0", "false", "no", "stop"], 0.0
+)
 
 
 def read(path: Path) -> Track:
@@ -107,7 +109,7 @@ def read(path: Path) -> Track:
         wanted = " or ".join([*layout.numbers.get("time_s", []), *layout.clocks])
         raise BadFileError(path, "it has positions but no times", f"Export the log with the column {wanted}")
     if flag := _first(sheet, layout.flags):
-        columns["recording"] = np.array([text.casefold() in _RECORDING for text in sheet.texts(flag)], float)
+        columns["recording"] = np.array([_FLAGS.get(text.casefold(), np.nan) for text in sheet.texts(flag)])
     if sheet.ends_mid_row:
         columns["time_s"][-1] = np.nan
     serial = next((text for name in layout.serials if name in sheet for text in sheet.texts(name) if text), None)

@@ -1,6 +1,7 @@
 """Finds a field in every cue of a subtitle track at once."""
 
 import re
+from itertools import chain
 
 import numpy as np
 
@@ -28,12 +29,16 @@ class Cues:
         if not self.mention(key):
             return np.full((compiled.groups, len(self.texts)), np.nan)
         absent = ("nan",) * compiled.groups
-        found = [match.groups("nan") if match else absent for match in map(compiled.search, self.texts)]
-        return np.array(found, float).T
+        found = (match.groups("nan") if match else absent for match in map(compiled.search, self.texts))
+        return np.fromiter(map(float, chain.from_iterable(found)), float).reshape(-1, compiled.groups).T
 
     def number(self, *keys: str) -> Floats:
         """The value in `key: 1.5`, for the first of the keys that each cue has."""
-        return first_known(*(self.numbers(key, r" *: *" + WHOLE_NUMBER)[0] for key in keys))
+        values = np.full(len(self.texts), np.nan)
+        for key in keys:
+            if np.isnan(values).any():
+                values = first_known(values, self.numbers(key, r" *: *" + WHOLE_NUMBER)[0])
+        return values
 
     def clock_s(self) -> Floats:
         """The wall clock, as seconds since 1970."""

@@ -8,6 +8,7 @@ from opvm.flights.telemetry.track import Columns
 
 
 def parse(cues: Cues) -> Columns:
+    zoom = _unscaled(cues, "dzoom_ratio", 10_000)
     return {
         "lat": cues.number("latitude"),
         "lon": cues.number("longitude", "longtitude"),
@@ -18,7 +19,7 @@ def parse(cues: Cues) -> Columns:
         "gimbal_pitch": cues.number("gb_pitch"),
         "gimbal_roll": cues.number("gb_roll"),
         "yaw": cues.number("drone_yaw", "Drone: Yaw"),
-        "zoom": first_known(_unscaled(cues, "dzoom_ratio", 10_000), cues.number("dzoom")),
+        "zoom": first_known(zoom, cues.number("dzoom")) if np.isnan(zoom).any() else zoom,
         "focal_mm": _unscaled(cues, "focal_len", 10),
     }
 

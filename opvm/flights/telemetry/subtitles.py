@@ -1,6 +1,7 @@
 """Subtitle files (SubRip and ASS), and the track that their cues make whichever dialects they are in."""
 
 import re
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +21,12 @@ _CUE_NUMBER = re.compile(r"\n\d+[ \t]*(?=\n)")
 
 
 def read(path: Path) -> Track:
-    text = "\n" + read_text(path)
+    text = "\n" + read_text(path).replace("\xa0", " ")
     parts = (_ASS_TIMES if "\nDialogue:" in text else _SUBRIP_TIMES).split(text)
     if len(parts) == 1:
         return _read_untimed(path, text)
-    times = np.array([[part.replace(",", ".") for part in parts[group::7]] for group in range(1, 7)], float)
+    fields = " ".join(chain.from_iterable(parts[group::7] for group in range(1, 7)))
+    times = np.fromiter(map(float, fields.replace(",", ".").split()), float)
     start_s, end_s = np.round(np.array([3600, 60, 1]) @ times.reshape(2, 3, -1), 6)
     return track_of_cues(path, Cues(parts[7::7]), start_s, end_s)
 

@@ -72,7 +72,7 @@ class Track:
         return replace(self, **columns)
 
 
-COLUMNS = tuple(column.name for column in fields(Track) if not column.repr)
+COLUMNS = tuple(column.name for column in fields(Track) if not column.repr)  # the arrays
 
 
 def make_track(
