@@ -92,7 +92,7 @@ class _Pairing:
             for marked, plain in _group(_marked(photos, mark), _marked(photos, None), lambda photo: photo.name.key):
                 rgbs, irs = (plain, marked) if mark == "thermal" else (marked, plain)
                 rgb, ir = choose_files(rgbs, irs)
-                if tell_apart(rgb, ir) or rgb.fault or ir.fault or _is_colour(rgb):
+                if not _are_one_camera(rgb, ir):
                     self._take(rgbs, irs, place)
 
     def across_folders(self, visible: list[Photo], thermal: list[Photo], place: Place) -> None:
@@ -209,8 +209,13 @@ def _first_words_name_cameras(rgb: Photo, ir: Photo) -> bool:
     return shared in (rgb.name.key, ir.name.key) or sum(map(str.isdecimal, shared)) >= 8
 
 
-def _is_colour(photo: Photo) -> bool:
-    return photo.info is not None and not photo.info.is_thermal and photo.name.spectrum is None
+def _are_one_camera(rgb: Photo, ir: Photo) -> bool:
+    visible, thermal = rgb.read_header(), ir.read_header()
+    if visible is None or thermal is None:
+        return False
+    # X.JPG beside X_R.JPG, at the same size, is the picture without its measurements.
+    is_copy = ir.name.camera in ("r", "radiometric", "rjpeg") and visible.size_wh == thermal.size_wh
+    return bool(visible.is_thermal) or thermal.is_thermal is False or is_copy or time_gap_s(rgb, ir) > MAX_GAP_S
 
 
 def _shot_time(photo: Photo) -> datetime:

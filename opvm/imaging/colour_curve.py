@@ -14,6 +14,9 @@ _SAMPLE_PIXELS = 40_000
 _CELL = 8  # the side of a box of like colours
 _MAX_CELLS = 600
 _KNOT_SPACING = 18.0
+_HOT_RGB = np.array([[(255, 255, 0), (255, 128, 0), (255, 0, 0), (170, 0, 30), (240, 240, 240)]], np.uint8)
+_WELL_OFF = 70.0
+_ISLAND_SHARE = 0.01
 _SMOOTH = 40  # the most that a channel changes within 3 x 3 pixels
 
 
@@ -76,8 +79,17 @@ def recover_curve(swatches: Swatches) -> Floats:
     touches = np.bincount(one * len(knots) + other, minlength=len(knots) ** 2).reshape(len(knots), -1)
     curve = _even_steps(knots[_backbone(knots, touches + touches.T)])
     # Hot ends are bright or red, and cold ends dark or blue.
-    warmth = curve @ np.array([1 / LUMA_WEIGHT, 1, -1])
+    warmth = curve @ np.array([1 / LUMA_WEIGHT, 0.7, -1])
     return curve if warmth @ np.linspace(-1, 1, len(curve)) >= 0 else curve[::-1]
+
+
+def with_hot_colours(curve: Floats) -> Floats:
+    """The curve, followed by the usual hot colours that lie well off it.
+
+    A few small targets leave no smooth pixels to learn from, yet they must not come out cold.
+    """
+    hot = to_points(cv2.cvtColor(_HOT_RGB, cv2.COLOR_RGB2YCrCb))
+    return np.concatenate([curve, hot[nearest(hot, curve)[1] > _WELL_OFF]])
 
 
 def _smooth_pairs(ycrcb: Pixels, wanted: int) -> Pixels:
@@ -117,10 +129,12 @@ def _backbone(knots: Floats, touches: Pixels) -> list[int]:
     joined = np.arange(len(knots)) == 0
     while not joined.all():
         old, new = np.unravel_index(np.where(joined[:, None] & ~joined, cost, np.inf).argmin(), apart.shape)
+        if touches[old, new] == 0 and touches[~joined].sum() < _ISLAND_SHARE * touches.sum():
+            break  # nothing says which end these few belong to
         along[new, joined] = along[joined, new] = along[old, joined] + apart[old, new]
         joined[new] = True
     start, end = np.unravel_index(along.argmax(), along.shape)
-    on_path = np.flatnonzero(np.isclose(along[start] + along[end], along[start, end]))
+    on_path = np.flatnonzero(joined & np.isclose(along[start] + along[end], along[start, end]))
     return sorted(on_path.tolist(), key=lambda knot: along[start, knot])
 
 

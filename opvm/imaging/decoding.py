@@ -45,7 +45,7 @@ def decode(data: bytes, header: Header, *, grey: bool = False, shrink: int = 1) 
     is_tiff = image is None or image.format == "TIFF"
     if is_tiff:
         _require_whole_tiff(data, header)
-    pixels = _decode_deep(data, image) if image is None or _has_deep_colour(data, header, image) else _as_array(image)
+    pixels = _by_opencv(data, image) if image is None or _needs_opencv(data, header, image) else _as_array(image)
     # Both libraries turn a TIFF themselves.
     return (pixels if is_tiff else upright(pixels, header.orientation)), 1
 
@@ -73,8 +73,10 @@ def _as_array(image: Image.Image) -> Pixels:
     return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
 
 
-def _has_deep_colour(data: bytes, header: Header, image: Image.Image) -> bool:
-    """Whether Pillow would drop the low byte."""
+def _needs_opencv(data: bytes, header: Header, image: Image.Image) -> bool:
+    """Pillow drops the low byte of 16-bit colour, and scrambles compressed big-endian floats and signed values."""
+    if image.mode in ("F", "I"):
+        return data.startswith(b"MM") and header.tags.get(Tag.Compression, 1) != 1
     if image.mode not in ("RGB", "RGBA"):
         return False
     if image.format == "PNG":
@@ -82,7 +84,7 @@ def _has_deep_colour(data: bytes, header: Header, image: Image.Image) -> bool:
     return image.format == "TIFF" and int(np.max(header.tags.get(Tag.BitsPerSample, 8))) > 8
 
 
-def _decode_deep(data: bytes, image: Image.Image | None) -> Pixels:
+def _by_opencv(data: bytes, image: Image.Image | None) -> Pixels:
     if image is not None:
         image.load()  # Pillow finds damage without printing, OpenCV does not
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)

@@ -18,10 +18,6 @@ _OPENCV = {
     "parula": cv2.COLORMAP_PARULA,
     "opencv-rainbow": cv2.COLORMAP_RAINBOW,
 }
-# Colours at even steps.
-_STOPS = {
-    "hue": "0000ff 00ffff 00ff00 ffff00 ff0000",
-}
 
 
 @cache
@@ -29,13 +25,11 @@ def known_palettes() -> dict[str, Pixels]:
     """256 RGB colours by name."""
     ramp = np.arange(256, dtype=np.uint8)[None]
     tables = {name: cv2.applyColorMap(ramp, code)[0, :, ::-1] for name, code in _OPENCV.items()}
-    return tables | {name: blend(stops) for name, stops in _STOPS.items()}
-
-
-def blend(stops: str) -> Pixels:
-    """256 RGB colours that pass through the given hexadecimal ones at even steps."""
-    colours = np.frombuffer(bytes.fromhex(stops), np.uint8).reshape(-1, 3)
-    places = np.linspace(0, len(colours) - 1, 256)
-    channels = [np.interp(places, np.arange(len(colours)), channel) for channel in colours.T]
-    table: Pixels = np.stack(channels, axis=1).round().astype(np.uint8)
-    return table
+    x = np.linspace(0, 1, 256)
+    formulas = {
+        "blue-to-red": (4 * x - 2, 2 - np.abs(4 * x - 2), 2 - 4 * x),
+        "rainbow": (np.abs(2 * x - 0.5), np.sin(np.pi * x), np.cos(np.pi * x / 2)),  # gnuplot's and Matplotlib's
+    }
+    for name, channels in formulas.items():
+        tables[name] = (np.stack(channels, axis=1).clip(0, 1) * 255).round().astype(np.uint8)
+    return tables

@@ -6,7 +6,15 @@ import cv2
 import numpy as np
 
 from opvm.arrays import Floats, Pixels
-from opvm.imaging.colour_curve import luma_misfit, misfit, nearest, recover_curve, swatches_of, to_points
+from opvm.imaging.colour_curve import (
+    luma_misfit,
+    misfit,
+    nearest,
+    recover_curve,
+    swatches_of,
+    to_points,
+    with_hot_colours,
+)
 from opvm.imaging.palette_tables import known_palettes
 
 _NEUTRAL_FROM, _NEUTRAL_TO = (118, 118), (138, 138)  # Cr and Cb
@@ -37,7 +45,7 @@ class Palette:
             return cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
         luma, red, blue = cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2YCrCb))
         cells = luma.astype(np.int32) << 12
-        cells |= (red >> 2).astype(np.uint16) << 6 | blue >> 2
+        cells |= red.astype(np.uint16) >> 2 << 6 | blue.astype(np.uint16) >> 2
         grey = self._table.take(cells)
         if grey.min() < 0:
             self._learn(cells[grey < 0], self._curve)
@@ -50,7 +58,7 @@ class Palette:
         new = np.flatnonzero(present)
         for some in np.array_split(new, len(new) // 1024 + 1):
             centres = np.stack([some >> 12, (some >> 6 & 63) * 4 + 1.5, (some & 63) * 4 + 1.5], axis=1)
-            self._table[some] = nearest(to_points(centres), curve)[0]
+            self._table[some] = nearest(to_points(centres), curve)[0].clip(max=255)
 
 
 def find_palette(*frames: Pixels) -> Palette:
@@ -66,14 +74,14 @@ def find_palette(*frames: Pixels) -> Palette:
     swatches = swatches_of(ycrcb)
     curve = recover_curve(swatches)
     # No curve fits better than compression allows, so the recovered one sets the standard.
-    own_misfit = misfit(swatches, curve)
+    own_misfit = misfit(swatches, with_hot_colours(curve))
     good_enough = 1.35 * own_misfit + 1
     known_misfit, known = min((misfit(swatches, table), name) for name, table in _known_curves().items())
     if known_misfit <= min(good_enough, _MAX_MISFIT):
         return _known_palette(known)
     if luma_misfit(swatches) <= good_enough and curve[-1, 0] >= curve[0, 0]:
         return Palette("brightening" if own_misfit <= _MAX_MISFIT else "colour")
-    return Palette("recovered", curve) if own_misfit <= 2 * _MAX_MISFIT else Palette("colour")
+    return Palette("recovered", with_hot_colours(curve)) if own_misfit <= 2 * _MAX_MISFIT else Palette("colour")
 
 
 def _share(frames: list[Pixels], least: tuple[int, ...], most: tuple[int, ...]) -> float:

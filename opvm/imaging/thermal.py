@@ -53,7 +53,7 @@ def thermal_from_array(array: Pixels) -> Thermal:
 
 def colour_to_8_bit(pixels: Pixels) -> Pixels:
     """Scale by the smallest usual full range that holds the values, so 12 bits in 16 do not come out black."""
-    finite = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0).clip(min=0)
+    finite = np.where((pixels > 0) & (pixels < np.float32(_NO_DATA_ABOVE)), pixels, 0).astype(np.float32)
     ranges = (1, 255, 4095, 65535) if pixels.dtype != np.uint16 else (4095, 65535)
     peak = float(finite.max())
     return cv2.convertScaleAbs(finite, alpha=255 / next((top for top in ranges if peak <= top), peak))

@@ -1,0 +1,276 @@
+import io
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from PIL.ExifTags import Base
+
+from opvm.errors import BadFileError, OpvmError
+from opvm.imaging.metadata import read_info
+from opvm.imaging.stills import read_thermal, read_visible
+from opvm.imaging.thermal import thermal_from_array
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def encoded(pixels, kind="JPEG", *, tags=None, **options):
+    exif = Image.Exif()
+    exif.update(tags or {})
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, kind, exif=exif, **options)
+    return stream.getvalue()
+
+
+def by_opencv(pixels, suffix):
+    return cv2.imencode(suffix, pixels)[1].tobytes()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(data):
+        path = tmp_path / "снимок é.img"
+        path.write_bytes(data)
+        return path
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def grey(scene):
+    return (scene * 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_shrunk_pixels_cover_whole_upright_blocks(saved, kind, orientation):
+    # Steep ramps, so that a shift of one pixel shows. 4 divides the width, and nothing the height.
+    y, x = np.mgrid[:43, :60]
+    stored = np.dstack([4 * x, 5 * y, np.full_like(x, 90)]).astype(np.uint8)
+    path = saved(encoded(stored, kind, tags={Base.Orientation: orientation}, quality=100, subsampling=0, lossless=True))
+    reference = Image.fromarray(stored)
+    reference.getexif()[Base.Orientation] = orientation
+    reference = ImageOps.exif_transpose(reference)
+    assert read_info(path).size_wh == reference.size
+    for shrink in (1, 2, 4, 8):
+        expected = np.asarray(reference.reduce(shrink))[: reference.height // shrink, : reference.width // shrink]
+        assert np.abs(read_visible(path, shrink=shrink) - expected.astype(int)).mean() < 0.8
+        assert read_visible(path, shrink=shrink, grey=True).shape == expected.shape[:2]
+
+
+ORANGE = np.full((16, 16, 3), (200, 100, 40), np.uint8)
+
+
+def converted(mode, kind):
+    stream = io.BytesIO()
+    Image.fromarray(ORANGE).convert(mode, palette=Image.Palette.ADAPTIVE).save(stream, kind)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("data", "colour"),
+    [
+        pytest.param(converted("RGBA", "PNG"), (200, 100, 40), id="alpha"),
+        pytest.param(converted("P", "PNG"), (200, 100, 40), id="indexed"),
+        pytest.param(converted("CMYK", "JPEG"), (200, 100, 40), id="CMYK"),
+        pytest.param(converted("RGB", "BMP"), (200, 100, 40), id="BMP"),
+        pytest.param(by_opencv(ORANGE[..., ::-1] * np.uint16(257), ".png"), (200, 100, 40), id="16 bits"),
+        pytest.param(by_opencv(ORANGE[..., ::-1] * np.uint16(16), ".tif"), (200, 100, 40), id="12 bits in 16"),
+        pytest.param(encoded(ORANGE[..., 0] * np.uint16(257), "PNG"), (200, 200, 200), id="16-bit grey"),
+        pytest.param(encoded(np.full((64, 64), 128, np.uint8)), (128, 128, 128), id="the grey of a cut-off JPEG"),
+        pytest.param(encoded(ORANGE) + bytes(500), (200, 100, 40), id="padding after the end"),
+        pytest.param(encoded(ORANGE, progressive=True), (200, 100, 40), id="progressive"),
+        pytest.param(encoded(ORANGE).replace(b"MM\0*\0\0\0\x08", b"MM\0*\0\0\7\x08"), (200, 100, 40), id="bad EXIF"),
+    ],
+)
+def test_visible_is_8_bit_rgb(saved, data, colour):
+    pixels = read_visible(saved(data))
+    assert pixels.dtype == np.uint8
+    assert pixels[5, 5].tolist() == pytest.approx(colour, abs=2)
+
+
+def deflated_big_endian_tiff(values):
+    strip = zlib.compress(values.astype(">f4").tobytes())
+    height, width = values.shape
+    tags = {256: width, 257: height, 258: 32, 259: 8, 262: 1, 273: 8, 278: height, 279: len(strip), 339: 3}
+    directory = struct.pack(">H", len(tags)) + b"".join(struct.pack(">HHII", t, 4, 1, v) for t, v in tags.items())
+    return b"MM\0*" + struct.pack(">I", 8 + len(strip)) + strip + directory + bytes(4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "write", "encoding"),
+    [
+        pytest.param("f4", deflated_big_endian_tiff, "float", id="big-endian and compressed, which Pillow scrambles"),
+        pytest.param("u2", lambda v: encoded(v, "PNG"), "16-bit", id="PNG"),
+        pytest.param(">u2", lambda v: encoded(v, "TIFF"), "16-bit", id="big-endian TIFF"),
+        pytest.param("u2", lambda v: by_opencv(v, ".tif"), "16-bit", id="LZW TIFF"),
+        pytest.param("u2", lambda v: by_opencv(np.dstack([v] * 3), ".png"), "16-bit", id="three equal channels"),
+        pytest.param("i2", lambda v: by_opencv(v, ".tif"), "16-bit", id="signed"),
+        pytest.param("f4", lambda v: encoded(v, "TIFF"), "float", id="float"),
+        pytest.param("f8", lambda v: by_opencv(v, ".tif"), "float", id="double, which Pillow lacks"),
+    ],
+)
+def test_measurements_are_kept(saved, scene, dtype, write, encoding):
+    values = (7000 + 900 * scene).astype(dtype)
+    thermal = read_thermal(saved(write(values)))
+    assert (thermal.encoding, thermal.file_size_wh) == (encoding, (320, 256))
+    assert np.array_equal(thermal.values, values)
+
+
+@pytest.mark.parametrize(
+    ("gap", "tags"), [(np.nan, {}), (np.inf, {}), (-9999, {}), (-3.4e38, {}), (-500, {42113: "-500"})]
+)
+def test_gaps_take_a_value_from_the_scene(saved, scene, gap, tags):
+    values = 20 + scene
+    values[:30] = gap
+    read = read_thermal(saved(encoded(values, "TIFF", tags=tags))).values
+    assert np.array_equal(read[30:], values[30:])
+    assert 20 < read[0, 0] < 21
+
+
+def test_black_hot_is_turned_round(saved, grey):
+    thermal = read_thermal(saved(encoded(255 - grey, tags={Base.ImageDescription: "BlackHot"})))
+    assert np.abs(thermal.values - grey.astype(int)).mean() < 3
+
+
+@pytest.mark.parametrize("array", [np.zeros(5), np.zeros((0, 5)), np.zeros((4, 4, 2)), np.zeros((4, 4), complex)])
+def test_an_array_that_is_no_picture_is_refused(array):
+    with pytest.raises(OpvmError, match="no thermal picture"):
+        thermal_from_array(array)
+
+
+def with_segments(jpeg, number, block, label=b""):
+    bodies = [label + block[start : start + 60_000] for start in range(0, len(block), 60_000)]
+    return jpeg[:2] + b"".join(struct.pack(">BBH", 0xFF, 0xE0 + number, len(b) + 2) + b for b in bodies) + jpeg[2:]
+
+
+def dji(jpeg, values, number=3):
+    return with_segments(jpeg, number, values.astype("<u2").tobytes())
+
+
+def flir(jpeg, values, order=">", body=None, label=b"FLIR"):
+    record = struct.pack("<3H26x", 2, *values.shape[::-1]) + (body or values.astype("<u2").tobytes())
+    head = b"FFF\0" + struct.pack(f"{order}16x3I32x", 100, 64, 2)
+    directory = bytes(32) + struct.pack(f"{order}H10x2I12x", 1, 128, len(record))
+    return with_segments(jpeg, 1, head + directory + record, label + b"\0\1\0\0")
+
+
+RADIOMETRIC = {
+    "DJI": lambda g, v: dji(encoded(g), v),
+    "XT S: APP4, and the last blocks missing": lambda g, v: dji(encoded(g), v, 4)[:-40],
+    "black hot": lambda g, v: dji(encoded(255 - g), v),
+    "rainbow": lambda g, v: dji(by_opencv(cv2.applyColorMap(g, cv2.COLORMAP_JET), ".jpg"), v),
+    "turned": lambda g, v: dji(encoded(np.rot90(g), tags={Base.Orientation: 6}), np.rot90(v)),
+    "FLIR": lambda g, v: flir(encoded(g), v),
+    "WIRIS, little-endian": lambda g, v: flir(encoded(g), v, "<", label=b"WORK"),
+    "FLIR PNG": lambda g, v: flir(encoded(g), v, body=encoded(v, "PNG")),
+    "FLIR PNG with its bytes swapped": lambda g, v: flir(encoded(g), v, body=encoded(v.byteswap(), "PNG")),
+}
+NOT_THE_PICTURE = {
+    "zoomed by a tenth": lambda g, v: dji(encoded(cv2.resize(g[12:-12, 15:-15], (320, 256))), v),
+    "upside down": lambda g, v: dji(encoded(g), v[::-1, ::-1]),
+    "another shape": lambda g, v: flir(encoded(g), v[:180]),
+    "a damaged record": lambda g, v: flir(encoded(g), v, body=b"short"),
+}
+
+
+@pytest.mark.parametrize("write", RADIOMETRIC.values(), ids=RADIOMETRIC)
+def test_embedded_values_are_used(saved, scene, grey, write):
+    values = (7000 + 900 * scene).astype(np.uint16)
+    thermal = read_thermal(saved(write(grey, values)))
+    assert thermal.encoding == "radiometric"
+    assert np.array_equal(thermal.values, values)
+
+
+@pytest.mark.parametrize("write", NOT_THE_PICTURE.values(), ids=NOT_THE_PICTURE)
+def test_values_that_do_not_match_the_picture_are_not(saved, scene, grey, write):
+    assert read_thermal(saved(write(grey, (7000 + 900 * scene).astype(np.uint16)))).encoding == "grey"
+
+
+def test_an_enlarged_picture_gives_the_sensors_size(saved, scene, grey):
+    thermal = read_thermal(saved(dji(encoded(cv2.resize(grey, (640, 512))), 7000 + 900 * scene)))
+    assert (thermal.values.shape, thermal.file_size_wh) == ((256, 320), (640, 512))
+
+
+def half(data):
+    return data[: len(data) // 2]
+
+
+def png_claiming(width, height):
+    data = encoded(ORANGE, "PNG")
+    chunk = b"IHDR" + struct.pack(">II", width, height) + data[24:29]
+    return data[:12] + chunk + struct.pack(">I", zlib.crc32(chunk)) + data[33:]
+
+
+BAD = {
+    "empty": (lambda g: b"", "empty"),
+    "text": (lambda g: b"not a picture", "no JPEG"),
+    "half a JPEG": (lambda g: half(encoded(g)), "cut off"),
+    "half a JPEG, closed properly": (lambda g: half(encoded(g)) + b"\xff\xd9", "cut off"),
+    "half a JPEG, then zeros": (lambda g: half(encoded(g)) + bytes(90_000), "cut off"),
+    "whole values, half the picture": (lambda g: dji(encoded(g), g)[: -len(encoded(g)) // 2], "cut off"),
+    "half a PNG": (lambda g: half(encoded(g, "PNG")), "cut off"),
+    "half a 16-bit colour PNG": (lambda g: half(by_opencv(np.dstack([g * np.uint16(9)] * 3), ".png")), "cut off"),
+    "half a TIFF": (lambda g: half(encoded(g, "TIFF")), "cut off"),
+    "a TIFF that lost its directory": (lambda g: half(by_opencv(g, ".tif")), "cut off"),
+    "over our limit": (lambda g: png_claiming(9000, 9000), "80 megapixels"),
+    "where Pillow warns": (lambda g: png_claiming(10_000, 10_000), "80 megapixels"),
+    "where Pillow refuses": (lambda g: png_claiming(60_000, 60_000), "80 megapixels"),
+}
+
+
+@pytest.mark.parametrize("read", [read_visible, read_thermal])
+@pytest.mark.parametrize(("write", "cause"), BAD.values(), ids=BAD)
+def test_a_bad_file_is_named_quietly(saved, grey, capfd, read, write, cause):
+    path = saved(write(grey))
+    with pytest.raises(BadFileError) as raised:
+        read(path)
+    assert raised.value.path == path
+    assert cause in raised.value.cause
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("read", [read_visible, read_thermal, read_info])
+def test_a_missing_file_is_named(tmp_path, read):
+    with pytest.raises(BadFileError, match="cannot be read"):
+        read(tmp_path / "gone.jpg")
+
+
+@given(st.sampled_from(["JPEG", "PNG", "TIFF", "FLIR"]), st.dictionaries(st.integers(0, 300), st.integers(0, 255)))
+def test_damaged_headers_give_a_picture_or_a_bad_file(tmp_path_factory, kind, damage):
+    pixels = np.arange(32 * 32).reshape(32, 32).astype(np.uint8)
+    tags = {Base.Orientation: 6, Base.Make: "DJI"}
+    data = bytearray(flir(encoded(pixels), pixels) if kind == "FLIR" else encoded(pixels, kind, tags=tags))
+    for place, byte in damage.items():
+        data[place % len(data)] = byte
+    path = tmp_path_factory.getbasetemp() / "damaged"
+    path.write_bytes(data)
+    try:
+        thermal = read_thermal(path)
+    except BadFileError:
+        return
+    assert thermal.file_size_wh == read_info(path).size_wh
+
+
+@pytest.mark.parametrize(
+    ("path", "file_size_wh"),
+    [
+        ("thermal_stills/DJI_XT2.jpg", (640, 512)),
+        ("thermal_stills/DJI_XTS.jpg", (640, 512)),
+        ("thermal_stills/M30T_DJI_0001_R.JPG", (1280, 1024)),
+        ("raw/dji_h20t/DJI_20250530123037_0003_T.JPG", (640, 512)),
+        ("calibration/circles_asym/thermal/20180525_195506.jpg", (640, 512)),
+    ],
+)
+def test_real_radiometric_jpegs(samples, path, file_size_wh):
+    thermal = read_thermal(samples / path)
+    assert (thermal.encoding, thermal.values.shape, thermal.file_size_wh) == ("radiometric", (512, 640), file_size_wh)
+
+
+def test_a_wiris_jpeg_holds_the_same_values_as_its_tiff(samples):
+    jpeg, tiff = (read_thermal(samples / f"raw/wiris/21-11-18-549-radiometric.{end}") for end in ("jpg", "tiff"))
+    assert np.array_equal(jpeg.values, tiff.values)
