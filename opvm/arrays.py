@@ -9,5 +9,6 @@ from numpy.typing import NDArray
 Pixels = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Complexes = NDArray[np.complexfloating[Any, Any]]
+Indices = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Size = tuple[int, int]  # width, height

@@ -1,0 +1,78 @@
+"""What every command prints: text or one JSON object on stdout, and progress on stderr."""
+
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from opvm.progress import Progress
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object in place of text.")
+PATH = click.Path(path_type=Path)
+EXISTING = click.Path(exists=True, path_type=Path)
+
+
+def emit(result: object, lines: Iterable[str], *, as_json: bool) -> None:
+    """Print a result (a dataclass or a mapping) as JSON, or else the lines that describe it."""
+    click.echo(json.dumps(_plain(result), allow_nan=False) if as_json else "\n".join(lines))
+
+
+def fail(message: str, status: int, *, as_json: bool, shown: bool = False) -> NoReturn:
+    if not shown:
+        click.echo(f"Error: {message}", err=True)
+    if as_json:
+        click.echo(json.dumps({"error": message}))
+    sys.exit(status)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("x", "s")) else "s")
+
+
+def first_few(lines: Iterable[object], limit: int = 8) -> list[str]:
+    """An indented list, cut short for the terminal."""
+    shown = [f"  {line}" for line in lines]
+    if len(shown) <= limit + 1:
+        return shown
+    return [*shown[:limit], f"  ... and {len(shown) - limit:,} more (--json lists all)"]
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Bars on a terminal; elsewhere, a line for each tenth of a long stage."""
+    if not sys.stderr.isatty():
+        yield _progress_line
+        return
+    from rich import progress
+    from rich.console import Console
+
+    name = progress.TextColumn("{task.description}", markup=False)
+    columns = name, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        task = bars.add_task("Starting", total=None)
+        yield lambda stage, done, total: bars.update(task, description=stage, completed=done, total=total)
+
+
+def _progress_line(stage: str, done: int, total: int) -> None:
+    if done == total or (total >= 100 and done % (total // 10) == 0):
+        click.echo(f"{stage}: {done}/{total}", err=True)
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)
