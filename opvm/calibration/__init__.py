@@ -1,0 +1,1 @@
+"""Calibrating the lenses and the pair from pictures of a board."""
