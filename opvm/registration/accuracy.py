@@ -1,0 +1,63 @@
+"""How far off a transform probably is. A fit's own residual flatters, so nothing here uses it."""
+
+import numpy as np
+
+from opvm.arrays import Floats
+from opvm.registration.fitting import Fit, Knowledge, weigh
+from opvm.registration.transform import Transform
+
+_BLOCKS = 4  # each way
+_MEAN_OVER_RMS = 0.89  # of the length of a round two-dimensional normal error
+
+
+def held_out_error(found: Fit, prior: Knowledge) -> float:
+    """The mean miss in parts of the frame that the fit did not see, in thermal pixels.
+
+    Each block of ties is left out in turn, and its ties then say together how far off their block is. Single ties
+    are noisier than the transform, but a block's common miss is real: parallax, or a model that does not fit.
+    """
+    ties = found.ties
+    if not len(ties):
+        return np.inf
+    column, row = (
+        np.minimum((axis - axis.min()) / (np.ptp(axis) + 1) * _BLOCKS, _BLOCKS - 1).astype(int)
+        for axis in (ties.ir.real, ties.ir.imag)
+    )
+    block = row * _BLOCKS + column
+    members = (block == np.arange(_BLOCKS**2)[:, None]).astype(float)
+
+    def by_block(slopes: Floats, weights: Floats, misses: Floats) -> Knowledge:
+        weighted = (slopes * weights[..., None]).swapaxes(1, 2)
+        size = slopes.shape[-1]
+        information = members @ (weighted @ slopes).reshape(len(ties), -1)
+        return Knowledge(information.reshape(-1, size, size), members @ (weighted @ misses[..., None])[..., 0])
+
+    here = found.transform.parameters
+    whole = found.knowledge + prior
+    whole = Knowledge(whole.information, whole.pull - whole.information @ here)
+    moves = (whole - by_block(found.slopes, found.weights, found.misses)).mean
+    misses = found.misses - (found.slopes @ moves[block, :, None])[..., 0]
+
+    x, y = ties.normal.real, ties.normal.imag
+    by_shift = np.array([[x, y], [-y, x]]).transpose(2, 0, 1)
+    unit = ties.reach.min() / 4
+    shifts: Floats = np.zeros((_BLOCKS**2, 2))
+    for slack in np.array([8, 5, 3, 1.5, 0.7]) * unit:  # from afar, so that a block follows its own ties, not the fit
+        odds, weights = weigh(ties, misses - (by_shift @ shifts[block, :, None])[..., 0], slack)
+        shifts = (by_block(by_shift, weights, misses) + Knowledge(np.eye(2) / (4 * slack + 2) ** 2, np.zeros(2))).mean
+    say = np.minimum(members @ np.log1p(odds), 12) ** 2  # a block with a stray tie or two says little
+    return float(np.average(np.hypot(*shifts.T), weights=say + 1e-9))
+
+
+def agreement(found: Fit) -> float:
+    """The share of the sharp ties that the transform explains."""
+    sharp = found.ties.precision[:, 0] * found.ties.reach > 5
+    return float(found.trust[sharp].sum() / (0.85 * sharp.sum() + 1))
+
+
+def spread_px(transform: Transform, covariance: Floats) -> float:
+    """The mean error over the common view that uncertain parameters cause. It grows where no tie point lies."""
+    slopes = transform.jacobian(transform.common_points)
+    if not len(slopes):
+        return np.inf
+    return float(_MEAN_OVER_RMS * np.sqrt(np.maximum(((slopes @ covariance) * slopes.conj()).real.sum(1), 0)).mean())

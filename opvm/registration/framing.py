@@ -1,0 +1,124 @@
+"""The pixel grid of a written pair, and the single resampling of each picture onto it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opvm.arrays import Complexes, Floats, Pixels, Size
+from opvm.calibration.lens import Lens
+from opvm.registration.transform import HALF_PIXEL, Transform, dense_map, to_complex, to_xy
+
+MAX_ENLARGEMENT = 3  # output pixels to a thermal pixel
+_EDGE_POINTS = 160
+
+
+@dataclass(frozen=True)
+class Framing:
+    """An upright crop of the visible picture, after its lens is corrected if a calibration gave one."""
+
+    transform: Transform
+    corner: complex  # the crop's outer top-left corner, from the visible frame's outer corner
+    step: float  # visible pixels to an output pixel
+    size_wh: Size
+    rgb_lens: Lens | None = None
+
+    @property
+    def enlargement(self) -> float:
+        """Output pixels to a thermal pixel."""
+        return self.transform.scale / self.step
+
+    def rgb_to_output(self, points: ArrayLike) -> Floats:
+        """(N, 2) x, y in the visible original -> in the written pair."""
+        ideal = _straightened(to_complex(points), self.rgb_lens)
+        return to_xy((ideal + HALF_PIXEL - self.corner) / self.step - HALF_PIXEL)
+
+    def ir_to_output(self, points: ArrayLike) -> Floats:
+        """(N, 2) x, y on the thermal sensor -> in the written pair."""
+        return self.rgb_to_output(self.transform.ir_to_rgb(points))
+
+    def output_to_rgb(self, points: ArrayLike) -> Floats:
+        return to_xy(self._to_rgb(to_complex(points)))
+
+    def visible(self, rgb: Pixels, shrink: int = 1) -> Pixels:
+        """The visible picture on the output grid. `rgb` may be the original reduced by `shrink`."""
+        left, top = round(self.corner.real), round(self.corner.imag)
+        if self.step == shrink == 1 and self.rgb_lens is None and self.corner == complex(left, top):
+            return rgb[top : top + self.size_wh[1], left : left + self.size_wh[0]]
+        return self._resampled(
+            rgb, lambda at: (self._to_rgb(at) + HALF_PIXEL) / shrink - HALF_PIXEL, self.step / shrink
+        )
+
+    def thermal(self, ir: Pixels) -> Pixels:
+        return self._resampled(ir, lambda at: self.transform.backward(self._to_rgb(at)), 1 / self.enlargement)
+
+    def _to_rgb(self, points: Complexes) -> Complexes:
+        ideal = (points + HALF_PIXEL) * self.step + self.corner - HALF_PIXEL
+        if self.rgb_lens is None:
+            return ideal
+        return to_complex(self.rgb_lens.distort(to_xy(ideal.ravel()))).reshape(ideal.shape)
+
+    def _resampled(self, image: Pixels, source_of: Callable[[Complexes], Complexes], step: float) -> Pixels:
+        if step > 1.15:  # detail finer than the output's pixels would alias
+            image = cv2.GaussianBlur(image, (0, 0), 0.4 * np.sqrt(step**2 - 1))
+        where = np.nan_to_num(dense_map(source_of, self.size_wh), copy=False, nan=-1)
+        return cv2.remap(image, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+def frame(transform: Transform, *, size_wh: Size | None = None, rgb_lens: Lens | None = None) -> Framing | None:
+    """The largest upright rectangle that both cameras fill, shaped like `size_wh` if given; or None."""
+    box = _common_rectangle(transform, rgb_lens, size_wh[0] / size_wh[1] if size_wh else None)
+    if box is None:
+        return None
+    left, top, right, bottom = box
+    if size_wh:
+        step = min((right - left) / size_wh[0], (bottom - top) / size_wh[1])
+        corner = complex(left + right - step * size_wh[0], top + bottom - step * size_wh[1]) / 2
+        return Framing(transform, corner, step, size_wh, rgb_lens)
+    step = max(transform.scale / MAX_ENLARGEMENT, 1.0)
+    corner = complex(np.ceil(left), np.ceil(top))
+    width, height = int((right - corner.real) / step), int((bottom - corner.imag) / step)
+    return Framing(transform, corner, step, (width, height), rgb_lens) if min(width, height) >= 16 else None
+
+
+def _straightened(points: Complexes, lens: Lens | None) -> Complexes:
+    return points if lens is None else to_complex(lens.undistort(to_xy(points)))
+
+
+def _outline(size: Size, inset: float) -> Complexes:
+    width, height = size[0] - 2 * inset, size[1] - 2 * inset
+    corners = np.array([0, width, complex(width, height), 1j * height, 0]) + (2 * inset - 1) * HALF_PIXEL
+    return np.ravel(np.linspace(corners[:-1], corners[1:], _EDGE_POINTS, axis=1))
+
+
+def _common_rectangle(transform: Transform, lens: Lens | None, aspect: float | None) -> list[float] | None:
+    """Left, top, right and bottom. Both frames' outlines are obstacles that the rectangle must stay clear of."""
+    rgb_edge = _straightened(_outline(transform.rgb_size_wh, 0 if lens is None else 1), lens)
+    ir_edge = _straightened(transform.forward(_outline(transform.ir_size_wh, 0.5)), lens)
+    seeds = _straightened(transform.forward(transform.common_points), lens)
+    if not np.isfinite(seeds).any():
+        return None
+    centre = complex(np.nanmean(seeds))
+    edge = np.concatenate([rgb_edge, ir_edge]) - centre
+    edge = edge[np.isfinite(edge)]
+    # For each height above and below the centre, the room to the left and to the right within it.
+    heights, rooms = [], []
+    for half in (edge[edge.imag < 0], edge[edge.imag >= 0]):
+        half = half[np.argsort(abs(half.imag), kind="stable")]
+        sides = np.array([np.where(half.real < 0, -half.real, np.inf), np.where(half.real >= 0, half.real, np.inf)])
+        room = np.minimum.accumulate(sides, 1)
+        before = np.concatenate([np.full((2, 1), np.inf), room[:, :-1]], 1)
+        useful = before.min(0) > 0.2 * np.nanstd(seeds)  # a narrower rectangle never wins
+        heights.append(abs(half.imag)[useful])
+        rooms.append(before[:, useful])
+    if not all(map(len, heights)):
+        return None
+    room = np.minimum(rooms[0][:, :, None], rooms[1][:, None])
+    width, height = np.nan_to_num(room.sum(0), posinf=0), heights[0][:, None] + heights[1]
+    worth = width * height if aspect is None else np.minimum(width, height * aspect)
+    above, below = np.unravel_index(worth.argmax(), worth.shape)
+    box = np.array([-room[0, above, below], -heights[0][above], room[1, above, below], heights[1][below]])
+    centre += HALF_PIXEL
+    return np.round(box + [centre.real, centre.imag] * 2, 6).tolist() if worth.max() > 0 else None

@@ -1,0 +1,93 @@
+"""Register pictures given as files or arrays."""
+
+import os
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeGuard
+
+import cv2
+import numpy as np
+
+from opvm.arrays import Pixels, Size
+from opvm.errors import OpvmError
+from opvm.imaging.metadata import PhotoInfo, read_info
+from opvm.imaging.stills import read_thermal, read_visible
+from opvm.imaging.stretch import levels_of, stretch
+from opvm.imaging.thermal import Thermal, colour_to_8_bit, thermal_from_array
+from opvm.progress import Progress, silent
+from opvm.registration.surveying import Shot
+from opvm.registration.verdicts import Registration, register_shots
+from opvm.registration.views import Views
+
+Picture = Pixels | str | os.PathLike[str]
+MIN_SIDE_PX = 32
+_MATCHING_WIDTH = 1800  # keeps the thermal's detail even where it covers a quarter of the visible frame
+
+
+def register(rgb: Picture, ir: Picture) -> Registration:
+    """Register one pair: paths, or arrays (RGB order; thermal of 8 or 16 bits, floats or a colour palette)."""
+    return register_rig([(rgb, ir)])[0]
+
+
+def register_rig(pairs: Iterable[tuple[Picture, Picture]], *, progress: Progress = silent) -> list[Registration]:
+    """Register (rgb, ir) pairs in shooting order, solving their rig together. A change of zoom starts a new rig."""
+    file_sizes: dict[int, Size] = {}
+
+    def load(index: int, rgb: Picture, ir: Picture) -> Views:
+        thermal = as_thermal(ir)
+        file_sizes[index] = thermal.file_size_wh
+        return views_of(rgb, thermal)
+
+    shots = [
+        Shot(partial(load, index, rgb, ir), cameras_of(*(read_info(Path(p)) for p in (rgb, ir) if _is_path(p))))
+        for index, (rgb, ir) in enumerate(pairs)
+    ]
+    results = register_shots(shots, progress)
+    return [replace(result, ir_file_size_wh=file_sizes[index]) for index, result in enumerate(results)]
+
+
+def cameras_of(*infos: PhotoInfo) -> Hashable:
+    """What, in the photos' headers, tells one rig from another."""
+    return tuple((info.model, info.serial, f"{info.focal_mm:.1f}", f"{info.zoom or 1:.2f}") for info in infos)
+
+
+def as_thermal(ir: Picture) -> Thermal:
+    return read_thermal(Path(ir)) if isinstance(ir, str | os.PathLike) else thermal_from_array(ir)
+
+
+def to_8_bit(values: Pixels) -> Pixels:
+    return values if values.dtype == np.uint8 else stretch(values, levels_of(values))
+
+
+def views_of(rgb: Picture, thermal: Thermal) -> Views:
+    ir = to_8_bit(thermal.values)
+    if isinstance(rgb, str | os.PathLike):
+        size = read_info(Path(rgb)).size_wh
+        shrink = next(shrink for shrink in (4, 2, 1) if max(size) / shrink >= _MATCHING_WIDTH or shrink == 1)
+        views = Views(read_visible(Path(rgb), grey=True, shrink=shrink), ir, rgb_size_wh=size, rgb_shrink=shrink)
+    else:
+        views = Views(_grey(np.asarray(rgb)), ir)
+    for name, size in (("visible", views.rgb_size_wh), ("thermal", views.ir_size_wh)):
+        if min(size) < MIN_SIDE_PX or max(size) > 8 * min(size):
+            raise OpvmError(
+                f"The {name} picture is {size[0]}x{size[1]}, which cannot be registered. "
+                f"It needs {MIN_SIDE_PX} pixels each way, and one side at most 8 times the other."
+            )
+    return views
+
+
+def _is_path(picture: Picture) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(picture, str | os.PathLike)
+
+
+def _grey(rgb: Pixels) -> Pixels:
+    channels = rgb.shape[2] if rgb.ndim == 3 else 1
+    if rgb.ndim not in (2, 3) or channels not in (1, 3, 4) or not rgb.size or rgb.dtype.kind not in "uif":
+        raise OpvmError(
+            f"An array of shape {rgb.shape} and type {rgb.dtype} is no visible picture. "
+            "Pass numbers shaped (height, width, 3) in RGB order, or (height, width)."
+        )
+    rgb = np.ascontiguousarray(rgb if rgb.dtype == np.uint8 else colour_to_8_bit(rgb))
+    return rgb.reshape(rgb.shape[:2]) if channels == 1 else cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)

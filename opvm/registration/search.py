@@ -1,0 +1,109 @@
+"""Find roughly where the thermal view lies in the visible one, with no hint."""
+
+from dataclasses import dataclass
+from functools import cache
+from math import log
+
+import cv2
+import numpy as np
+
+from opvm.arrays import Complexes, Pixels
+from opvm.registration.fields import as_channels, as_complex, orientation_field, pooled
+from opvm.registration.transform import HALF_PIXEL, Transform, centre_of
+from opvm.registration.views import Pyramid, Views
+
+WIDTH_SHARES = (0.21, 2.6)  # the thermal view's width over the visible view's
+_CANDIDATES = 4
+
+
+@dataclass(frozen=True)
+class Sweep:
+    side: int  # of a square with as many pixels as the common view is given
+    scale_step: float
+    rolls_deg: tuple[float, ...]
+
+
+# Likeliest first: the caller stops as soon as one gives a clear match.
+SWEEPS = (
+    Sweep(52, 1.07, (0,)),
+    Sweep(76, 1.05, (0, -4, 4)),
+    Sweep(48, 1.07, (-8, 8, -14, 14, 90, 180, 270)),
+)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    score: float  # the correlation peak, in standard deviations of its surface
+    transform: Transform
+
+
+def candidates(views: Views, sweep: Sweep) -> list[Candidate]:
+    """The best few distinct similarities, best first, from correlating the fields over all shifts."""
+    ir_size, rgb_size = np.array(views.ir_size_wh), np.array(views.rgb_size_wh)
+    ir_fields, rgb_fields = _Fields(views.ir), _Fields(views.rgb)
+    turned_ir = cache(lambda step: [_turned(ir_fields.at(step), roll) for roll in sweep.rolls_deg])
+    peaks = []
+    for share in np.exp(np.arange(log(WIDTH_SHARES[0]), log(WIDTH_SHARES[1]), log(sweep.scale_step))):
+        scale = share * rgb_size[0] / ir_size[0]
+        step = float(np.sqrt(np.minimum(ir_size, rgb_size / scale).prod()) / sweep.side)
+        rgb, irs = rgb_fields.at(step * scale / views.rgb_shrink), turned_ir(step)
+        sides = np.max([rgb.shape, *(ir.shape for ir, _ in irs)], 0) + sweep.side // 4
+        shape = [cv2.getOptimalDFTSize(int(side)) for side in sides]
+        spectrum = _spectrum(rgb, shape)
+        for roll, (ir, moved) in zip(sweep.rolls_deg, irs, strict=True):
+            surface = cv2.extractChannel(cv2.idft(cv2.mulSpectrums(spectrum, _spectrum(ir, shape), 0, conjB=True)), 0)
+            ir_centre = (centre_of(views.ir_size_wh) + HALF_PIXEL) / step + moved
+            for score, shift in _two_peaks(surface, np.subtract(rgb.shape, ir.shape) / 2):
+                peaks.append((score, (ir_centre + shift) * step * scale - HALF_PIXEL, scale, np.deg2rad(roll)))
+    chosen: list[Candidate] = []
+    for score, *pose in sorted(peaks, key=lambda peak: -peak[0])[: 6 * _CANDIDATES]:
+        found = Transform.similarity(views.ir_size_wh, views.rgb_size_wh, *pose)
+        if all(found.distance_to(other.transform) > 0.035 * ir_size.max() for other in chosen) and found.is_plausible():
+            chosen.append(Candidate(score, found))
+    return chosen[:_CANDIDATES]
+
+
+class _Fields:
+    """A picture's orientation field at any coarse resolution."""
+
+    def __init__(self, pyramid: Pyramid) -> None:
+        self._of_level = cache(lambda level: orientation_field(pyramid[level], 0.45))
+
+    def at(self, step: float) -> Complexes:
+        level = Pyramid.level_for(step / 2)
+        field = as_channels(pooled(self._of_level(level), step / 2**level))
+        # That both pictures are full of level lines does not place them, so the local mean goes.
+        return as_complex(field - cv2.blur(field, (19, 19)))
+
+
+def _turned(field: Complexes, roll_deg: float) -> tuple[Complexes, complex]:
+    """A field turned about its centre, and how far the centre moved."""
+    height, width = field.shape
+    size = (height, width) if roll_deg % 180 == 90 else (width, height)
+    moved = complex(size[0] - width, size[1] - height) / 2
+    if roll_deg:
+        matrix: Pixels = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), -roll_deg, 1)
+        matrix[:, 2] += moved.real, moved.imag
+        field = as_complex(cv2.warpAffine(as_channels(field), matrix, size)) * np.exp(2j * np.deg2rad(roll_deg))
+    return field, moved
+
+
+def _spectrum(field: Complexes, shape: list[int]) -> Pixels:
+    padded = np.zeros(shape, np.complex64)
+    padded[: field.shape[0], : field.shape[1]] = field
+    return cv2.dft(as_channels(padded), nonzeroRows=field.shape[0])
+
+
+def _two_peaks(surface: Pixels, middle_yx: Pixels) -> list[tuple[float, complex]]:
+    """The best shift and its rival, which repeating rows of panels or crops would give."""
+    height, width = surface.shape
+    # The correlation is circular: rolled like this, each peak stands for its most central shift.
+    top, left = round(middle_yx[0] - height / 2), round(middle_yx[1] - width / 2)
+    surface = np.roll(surface, (-top, -left), (0, 1))
+    spread = cv2.meanStdDev(surface)[1].item() + 1e-6
+    peaks = []
+    for _ in range(2):
+        _, best, _, (x, y) = cv2.minMaxLoc(surface)
+        peaks.append((best / spread, complex(x + left, y + top)))
+        surface[max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3] = 0
+    return peaks

@@ -1,0 +1,163 @@
+"""Measure all pairs of a flight, learning its rigs on the way so that most pairs need no search."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from opvm.parallel import in_parallel
+from opvm.progress import Progress
+from opvm.registration.clarity import clarity
+from opvm.registration.measuring import CLEAR_EVIDENCE, Match, follow, search
+from opvm.registration.rig import Pose, Rig, solve_rig
+from opvm.registration.search import SWEEPS
+from opvm.registration.transform import lattice
+from opvm.registration.views import Views
+
+BLIND_CLARITY = 0.15  # a visible picture with less cannot confirm or contradict a rig
+_MATURE_PAIRS = 4
+_PAIRS_FOR_A_HINT = 24
+_HINTS = 3
+_LARGEST_BATCH = 48
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A pair that is loaded when its turn comes. Shots of different `cameras` never share a rig."""
+
+    load: Callable[[], Views | None]  # None: its files cannot be read
+    cameras: Hashable = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    match: Match | None
+    rgb_clarity: float
+    ir_clarity: float
+    cameras: Hashable  # the shot's, and both pictures' sizes
+    tried: frozenset[int] = frozenset()  # the first member of each mature cluster that it was matched against
+
+    @property
+    def is_blind(self) -> bool:
+        return self.rgb_clarity < BLIND_CLARITY
+
+
+@dataclass
+class Cluster:
+    """The firm matches that share a pose, by their place in the flight."""
+
+    cameras: Hashable
+    pose: Pose
+    members: dict[int, Match] = field(default_factory=dict)
+
+    def add(self, index: int, match: Match) -> None:
+        self.members[index] = match
+        if len(self.members) <= _PAIRS_FOR_A_HINT:
+            self.__dict__.pop("hint", None)
+            poses = [Pose.of(member.transform) for member in self.members.values()]
+            self.pose = Pose(*np.mean([(pose.centre, pose.turn) for pose in poses], 0).tolist())
+
+    @cached_property
+    def hint(self) -> Rig:
+        return solve_rig(list(self.members.values())[:_PAIRS_FOR_A_HINT])[0]
+
+
+def survey(shots: Sequence[Shot], progress: Progress) -> tuple[list[Measurement | None], list[Cluster]]:
+    """Batches are the same on any number of cores, and so are the results."""
+    measured: list[Measurement | None] = [None] * len(shots)
+    clusters: list[Cluster] = []
+
+    def run(batch: Sequence[int], stage: str, done: int, total: int) -> None:
+        places = [(cluster, np.fromiter(cluster.members, int), cluster.hint) for cluster in clusters]
+
+        def measure(index: int) -> Measurement | None:
+            views, before = shots[index].load(), measured[index]
+            if views is None:
+                return None
+            cameras = (shots[index].cameras, views.ir_size_wh, views.rgb_size_wh)
+            near = [(abs(at - index).min(), cluster, rig) for cluster, at, rig in places if cluster.cameras == cameras]
+            near = sorted(near, key=lambda one: one[0] / np.sqrt(one[2].pairs))[:_HINTS]
+            found = _measure(views, [rig for _, _, rig in near], cameras, before)
+            return replace(found, tried=frozenset(_name(c) for _, c, rig in near if rig.pairs >= _MATURE_PAIRS))
+
+        for count, (index, found) in enumerate(zip(batch, in_parallel(measure, batch), strict=True), done + 1):
+            measured[index] = found
+            progress(stage, count, total)
+        for index in batch:
+            if (found := measured[index]) and found.match and found.match.is_firm:
+                _join(clusters, index, found.cameras, found.match)
+
+    done = 0
+    for batch in _batches(len(shots)):
+        run(batch, "Registering", done, len(shots))
+        done += len(batch)
+    again = [index for index, found in enumerate(measured) if found and _missed_a_rig(index, found, clusters)]
+    run(again, "Retrying with the solved rig", 0, len(again))
+    return measured, clusters
+
+
+def nearest_cluster(clusters: Sequence[Cluster], cameras: Hashable, match: Match) -> Cluster | None:
+    pose = Pose.of(match.transform)
+    same = [cluster for cluster in clusters if cluster.cameras == cameras and pose.gap(cluster.pose) < 1]
+    return min(same, key=lambda cluster: pose.gap(cluster.pose), default=None)
+
+
+def _join(clusters: list[Cluster], index: int, cameras: Hashable, match: Match) -> None:
+    if (cluster := nearest_cluster(clusters, cameras, match)) is None:
+        clusters.append(cluster := Cluster(cameras, Pose.of(match.transform)))
+    cluster.add(index, match)
+
+
+def _name(cluster: Cluster) -> int:
+    return next(iter(cluster.members))
+
+
+def _missed_a_rig(index: int, found: Measurement, clusters: Sequence[Cluster]) -> bool:
+    if found.match and found.match.is_firm:
+        return False
+    theirs = [cluster for cluster in clusters if cluster.cameras == found.cameras]
+    nearest = min(theirs, key=lambda cluster: min(abs(member - index) for member in cluster.members), default=None)
+    return nearest is not None and _name(nearest) not in found.tried
+
+
+def _batches(count: int) -> Iterator[list[int]]:
+    """Growing batches, in an order that samples the whole flight early."""
+    order = sorted(range(count), key=lambda index: f"{index:032b}"[::-1])
+    start, size = 0, 2
+    while start < count:
+        yield order[start : start + size]
+        start += size
+        size = min(start, _LARGEST_BATCH)
+
+
+def _measure(views: Views, hints: Sequence[Rig], cameras: Hashable, before: Measurement | None) -> Measurement:
+    """Try the nearest rigs, and search only where none of them explains the pair."""
+    ir_points = hints[0].transform.common_points if hints else lattice(views.ir_size_wh, 12)
+    rgb_points = hints[0].transform.forward(ir_points) if hints else lattice(views.rgb_size_wh, 12)
+    seen = Measurement(
+        None, clarity(views.rgb, (rgb_points + 0.5) / views.rgb_shrink), clarity(views.ir, ir_points), cameras
+    )
+    best: Match | None = None
+    for rig in hints:
+        found = follow(views, rig.transform, rig.expects())
+        if found and _is_as_usual(found, rig):
+            return replace(seen, match=found)
+        if found and (best is None or found.evidence > best.evidence):
+            best = found
+    if before:
+        searched = before.match if before.match and before.match.searched else None
+    elif hints and seen.rgb_clarity < 0.02:
+        searched = None
+    else:
+        searched = search(views, SWEEPS[:1] if seen.is_blind or (best and best.is_firm) else SWEEPS)
+    # With its lens free, a search always explains a little more than the rig does.
+    if searched and (best is None or searched.evidence > 1.25 * best.evidence + (15 if best.is_usable else 0)):
+        best = searched
+    return replace(seen, match=best)
+
+
+def _is_as_usual(found: Match, rig: Rig) -> bool:
+    """Half a match can be a new zoom that fits only the middle, and a long slip the next row of a repeating pattern."""
+    strong = found.is_firm and found.evidence >= max(CLEAR_EVIDENCE, 0.3 * rig.typical_evidence)
+    return strong and rig.transform.distance_to(found.transform) < 4 + 3 * rig.error_px

@@ -1,0 +1,137 @@
+"""From a flight's measurements to a transform, an error and a verdict for each pair."""
+
+from bisect import bisect
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opvm.arrays import Floats, Size
+from opvm.progress import Progress, silent
+from opvm.registration.fitting import Knowledge
+from opvm.registration.measuring import Match
+from opvm.registration.rig import Placed, Rig, place, solve_rig
+from opvm.registration.surveying import Measurement, Shot, nearest_cluster, survey
+from opvm.registration.transform import Transform
+
+Verdict = Literal["pass", "review", "reject"]
+ERROR_LIMIT_PX = 2.0
+PAIRS_TO_VOUCH = 3  # with fewer, a rig's scatter is a guess
+_DIM_CLARITY = 0.3
+_BLANK_THERMAL = 0.04
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    """How one pair's thermal picture lies on its visible one."""
+
+    verdict: Verdict
+    error_px: float  # the estimated mean error over the common view, in the thermal sensor's pixels; inf if rejected
+    reason: str = ""  # why it did not pass
+    transform: Transform | None = None  # from the sensor's pixels; of a rejected pair, at most a guess
+    rig: Rig | None = None
+    tie_points: int = 0  # 0: it takes the rig's transform
+    needs_rig: bool = False  # only its thermal picture shows anything, and no rig is known to carry it
+    ir_file_size_wh: Size | None = None  # where the camera enlarged the sensor's picture
+
+    def ir_to_rgb(self, points: ArrayLike) -> Floats:
+        """(N, 2) x, y in the thermal file -> in the visible file. NaN where there is no transform."""
+        if self.transform is None:
+            return np.full(np.shape(points), np.nan)
+        return self.transform.ir_to_rgb((np.asarray(points, float) + 0.5) / self._enlargement - 0.5)
+
+    def rgb_to_ir(self, points: ArrayLike) -> Floats:
+        """(N, 2) x, y in the visible file -> in the thermal file."""
+        if self.transform is None:
+            return np.full(np.shape(points), np.nan)
+        return (self.transform.rgb_to_ir(points) + 0.5) * self._enlargement - 0.5
+
+    def limited_to(self, limit_px: float) -> "Registration":
+        if self.verdict != "pass" or self.error_px < limit_px:
+            return self
+        cause = "the estimated error" if self.tie_points else "it takes the rig's transform, whose scatter"
+        return replace(self, verdict="review", reason=f"{cause} is over the limit")
+
+    @property
+    def _enlargement(self) -> Floats:
+        if self.transform is None or self.ir_file_size_wh is None:
+            return np.ones(2)
+        return np.divide(self.ir_file_size_wh, self.transform.ir_size_wh)
+
+
+def register_shots(shots: Sequence[Shot], progress: Progress = silent) -> list[Registration]:
+    """Register a flight's shots, given in shooting order."""
+    measured, clusters = survey(shots, progress)
+    results: dict[int, Registration] = {}
+    rig_of: dict[int, Rig] = {}
+    taught: dict[Hashable, list[tuple[int, Rig]]] = {}
+    for cluster in clusters:
+        rig, placed = solve_rig(list(cluster.members.values()))
+        rig_of[id(cluster)] = rig
+        taught.setdefault(cluster.cameras, []).extend((index, rig) for index in cluster.members)
+        for (index, firm), pair in zip(cluster.members.items(), placed, strict=True):
+            results[index] = _own(firm, pair, rig, "")
+    for places in taught.values():
+        places.sort(key=lambda one: one[0])
+
+    for index, found in enumerate(measured):
+        if found is None:
+            results[index] = Registration("reject", np.inf, "a file cannot be read")
+        elif index not in results:
+            match = found.match
+            # In a picture of nothing but lamps, a search finds some pose where they fit.
+            if match and match.is_usable and not (found.is_blind and match.searched):
+                near = nearest_cluster(clusters, found.cameras, match)
+                results[index] = _weak(match, rig_of[id(near)] if near else None)
+            else:
+                results[index] = _unmatched(found, _neighbouring_rigs(index, taught.get(found.cameras, [])))
+    return [results[index].limited_to(ERROR_LIMIT_PX) for index in range(len(shots))]
+
+
+def carried_by(rig: Rig, error_px: float, doubt: str = "") -> Registration:
+    """A pair with nothing to match takes its rig's transform."""
+    if rig.pairs < PAIRS_TO_VOUCH:
+        doubt = doubt or "it takes the rig's transform, and too few pairs show how steady the rig is"
+    return Registration("review" if doubt else "pass", error_px, doubt, rig.transform, rig).limited_to(ERROR_LIMIT_PX)
+
+
+def _own(match: Match, pair: Placed, rig: Rig | None, doubt: str) -> Registration:
+    if not pair.transform.is_plausible():
+        return Registration("reject", np.inf, "the only match is one that no pair of cameras could give")
+    return Registration("review" if doubt else "pass", pair.error_px, doubt, pair.transform, rig, match.tie_points)
+
+
+def _weak(match: Match, rig: Rig | None) -> Registration:
+    doubt = "another position matches nearly as well" if match.ambiguous else "few tie points agree"
+    if rig is None:
+        return _own(match, solve_rig([match])[1][0], None, doubt)
+    pair = place(match, Knowledge.around(rig.transform.parameters, rig.covariance), rig.covariance, rig.play)
+    steady = rig.pairs >= PAIRS_TO_VOUCH and rig.error_px < ERROR_LIMIT_PX
+    confirms_rig = steady and match.agreement > 0.5 and rig.transform.distance_to(pair.transform) < ERROR_LIMIT_PX
+    return _own(match, pair, rig, "" if confirms_rig else doubt)
+
+
+def _unmatched(found: Measurement, rigs: Sequence[Rig]) -> Registration:
+    guess = found.match.transform if found.match else None
+    blank_thermal = found.ir_clarity < _BLANK_THERMAL
+    if not rigs:
+        if found.is_blind and not blank_thermal:
+            reason = "the visible picture shows too little to match, and no rig is known"
+            return Registration("reject", np.inf, reason, needs_rig=True)
+        reason = "the pictures show too little to match" if blank_thermal else "the two pictures do not match"
+        return Registration("reject", np.inf, reason, guess)
+    rig = rigs[0]
+    if found.is_blind:
+        unsure = len(rigs) > 1 and rig.transform.distance_to(rigs[1].transform) > ERROR_LIMIT_PX
+        return carried_by(rig, rig.error_px, "it has nothing to match, and the rig changes around it" if unsure else "")
+    if blank_thermal or found.rgb_clarity < _DIM_CLARITY:
+        return carried_by(rig, rig.error_px, "it takes the rig's transform, which its pictures do not confirm")
+    return Registration("reject", np.inf, "the two pictures do not match, at the rig's position or any other", guess)
+
+
+def _neighbouring_rigs(index: int, taught: Sequence[tuple[int, Rig]]) -> list[Rig]:
+    """The rigs of the matched shots just before and after, the nearer first."""
+    after = bisect(taught, index, key=lambda one: one[0])
+    return [rig for _, rig in sorted(taught[max(after - 1, 0) : after + 1], key=lambda one: abs(one[0] - index))]

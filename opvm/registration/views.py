@@ -1,0 +1,97 @@
+"""One pair of pictures, prepared for matching."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from opvm.arrays import Complexes, Pixels, Size
+from opvm.registration.fields import orientation_field, pooled
+from opvm.registration.transform import HALF_PIXEL, Transform, dense_map
+
+_FINEST_SIDE = 800  # a larger thermal picture is nearly always an enlarged one, and adds only time
+_SMALLEST_SIDE = 280  # a smaller one is enlarged, so that it holds enough patches
+_SIGMA = 0.7
+
+
+class Pyramid:
+    """A grey picture and its halvings. A pixel of `self[n]` covers 2**n x 2**n of the picture's."""
+
+    def __init__(self, grey: Pixels) -> None:
+        self._levels = [grey]
+
+    def __getitem__(self, level: int) -> Pixels:
+        while len(self._levels) <= level:
+            last = self._levels[-1]
+            height, width = max(last.shape[0] // 2, 1), max(last.shape[1] // 2, 1)
+            even = last[: 2 * height, : 2 * width]
+            self._levels.append(cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA))
+        return self._levels[level]
+
+    @staticmethod
+    def level_for(step: float) -> int:
+        """The last halving that still has the detail for samples `step` pixels apart."""
+        return max(int(np.log2(step) + 0.2), 0)
+
+
+@dataclass(frozen=True)
+class Level:
+    """Both orientation fields on one grid, whose pixels are `step` thermal pixels wide."""
+
+    transform: Transform  # that brought the visible picture here
+    step: float
+    pooling: int
+    ir: Complexes
+    rgb: Complexes
+    seen: Pixels  # 255 where the visible camera sees the pixel
+
+    @cached_property
+    def halved(self) -> "Level":
+        seen = cv2.resize(self.seen, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        return Level(self.transform, 2 * self.step, 2 * self.pooling, pooled(self.ir, 2), pooled(self.rgb, 2), seen)
+
+    def pooled_by(self, pooling: int) -> "Level":
+        return self if self.pooling >= pooling else self.halved.pooled_by(pooling)
+
+
+class Views:
+    """A visible and a thermal picture, grey on a 0..255 scale. `rgb` may be its file reduced by `rgb_shrink`."""
+
+    def __init__(self, rgb: Pixels, ir: Pixels, *, rgb_size_wh: Size | None = None, rgb_shrink: int = 1) -> None:
+        self.rgb, self.ir, self.rgb_shrink = Pyramid(rgb), Pyramid(ir), rgb_shrink
+        self.ir_size_wh: Size = (ir.shape[1], ir.shape[0])
+        self.rgb_size_wh: Size = rgb_size_wh or (rgb.shape[1], rgb.shape[0])
+        self._ir_fields: dict[float, Complexes] = {}
+
+    def finest_step(self, transform: Transform) -> float:
+        """The matching grid's pixel, in thermal pixels. It follows the common view, which may be a small part."""
+        side = np.minimum(self.ir_size_wh, np.divide(self.rgb_size_wh, transform.scale)).max()
+        return 0.5 if side < _SMALLEST_SIDE else float(2 ** max(np.ceil(np.log2(side / _FINEST_SIDE)), 0))
+
+    def warped(self, transform: Transform, step: float) -> Level:
+        """The visible picture is warped first and its field taken after, so that orientations turn with it."""
+        ir = self._ir_field(step)
+        source = self.rgb.level_for(step * transform.scale / self.rgb_shrink)
+        picture, source_step = self.rgb[source], self.rgb_shrink * 2**source
+
+        def to_picture(points: Complexes) -> Complexes:
+            return np.asarray(()
+                transform.forward((points + HALF_PIXEL) * step - HALF_PIXEL) + HALF_PIXEL
+            ) / source_step - HALF_PIXEL
+
+        where = dense_map(to_picture, (ir.shape[1], ir.shape[0]))
+        warped = cv2.remap(picture, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        seen = cv2.inRange(where, np.ones(2), np.array(picture.shape[::-1], float) - 2)
+        rgb = orientation_field(warped, _SIGMA)
+        rgb[seen == 0] = 0
+        return Level(transform, step, 1, ir, rgb, seen)
+
+    def _ir_field(self, step: float) -> Complexes:
+        if step not in self._ir_fields:
+            if step < 1:
+                picture = cv2.resize(self.ir[0], None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_CUBIC)
+            else:
+                picture = self.ir[int(np.log2(step))]
+            self._ir_fields[step] = orientation_field(picture, _SIGMA)
+        return self._ir_fields[step]
