@@ -1,0 +1,1 @@
+"""The paired format. No other code knows its paths."""

@@ -1,0 +1,55 @@
+"""The files that trainers read. They follow from the tables, so any writer can make them again."""
+
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from opvm.dataset import layout
+from opvm.dataset.disk import write_whole
+from opvm.labels.boxes import Box
+from opvm.labels.yolo import format_yolo, parse_yolo
+from opvm.yaml_files import to_yaml
+
+
+def label_digest(data: bytes) -> str:
+    return f"{zlib.crc32(data):08x}-{len(data)}"
+
+
+def label_texts(boxes: pd.DataFrame, ids: Collection[str], classes: Sequence[str]) -> dict[str, bytes]:
+    found: dict[str, list[Box]] = {pair_id: [] for pair_id in ids}
+    chosen = boxes[boxes["id"].isin(found.keys())]
+    for pair_id, *box in zip(
+        *(chosen[column].tolist() for column in ("id", "label", "cx", "cy", "w", "h")), strict=True
+    ):
+        found[pair_id].append(Box(*box))
+    class_ids = {name: number for number, name in enumerate(classes)}
+    return {pair_id: format_yolo(its, class_ids).encode() for pair_id, its in found.items()}
+
+
+def labels_on_disk(folder: Path, ids: Collection[str]) -> dict[str, bytes]:
+    """The label files that exist, of these pairs."""
+    present = {path.name for path in (folder / layout.LABELS).glob("*.txt")}
+    return {id_: (folder / layout.label_path(id_)).read_bytes() for id_ in ids if f"{id_}.txt" in present}
+
+
+def parse_edited(folder: Path, edited: Mapping[str, bytes], classes: Sequence[str]) -> dict[str, list[Box]]:
+    return {
+        id_: parse_yolo(data.decode("utf-8-sig", "replace"), classes, folder / layout.label_path(id_))
+        for id_, data in edited.items()
+    }
+
+
+def write_lists(folder: Path, pairs: pd.DataFrame, classes: Sequence[str]) -> None:
+    """Ultralytics reads `./` in a list, and the paths in data.yaml, from the file's own folder."""
+    trainable = pairs[(pairs["status"] == "kept") & pairs["label_origin"].notna()]
+    texts = {
+        layout.list_path(split): "".join(f"./{path}\n" for path in trainable["rgb_path"][trainable["split"] == split])
+        for split in layout.SPLITS
+    }
+    lists = {split: layout.list_path(split) for split in layout.SPLITS}
+    texts[layout.DATA_YAML] = to_yaml({**lists, "names": dict(enumerate(classes))})
+    for name, text in texts.items():
+        if not (folder / name).is_file() or (folder / name).read_bytes() != text.encode():
+            write_whole(folder / name, text.encode())

@@ -1,0 +1,40 @@
+"""Where things lie in a dataset folder. Stored paths are relative, with forward slashes."""
+
+import re
+import unicodedata
+from typing import Literal
+
+MANIFEST = "opvm.yaml"
+TABLES = "tables"
+DECISIONS = "decisions"
+LABELS = "labels"
+DATA_YAML = "data.yaml"
+SPLITS = ("train", "val", "test")
+LOCK = ".lock"
+LOCK_OWNER = ".lock-owner"
+UNFINISHED = f"{TABLES}/unfinished.json"
+
+ImageFolder = Literal["images", "infrared", "radiometric", "previews", "unregistered"]
+
+
+def table_path(name: str, generation: int) -> str:
+    return f"{TABLES}/{name}-{generation:06d}.parquet"
+
+
+def label_path(pair_id: str) -> str:
+    return f"{LABELS}/{pair_id}.txt"
+
+
+def list_path(split: str) -> str:
+    return f"{split}.txt"
+
+
+def safe_name(text: str, length: int = 48) -> str:
+    """Text as a file name that every system and every trainer's list accepts. It may come out empty."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", plain).strip("_-")[:length]
+
+
+def pair_id(name: str, content: str) -> str:
+    """Names repeat from card to card, so the id also carries the start of the content's digest."""
+    return f"{safe_name(name) or 'pair'}-{content[:10]}"

@@ -1,0 +1,86 @@
+"""A dataset as it stood when it was opened."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from opvm.arrays import Pixels
+from opvm.dataset.journal import read_decisions, standing
+from opvm.dataset.manifest import Manifest, read_manifest
+from opvm.dataset.status import with_status
+from opvm.dataset.tables import new_table, read_table
+from opvm.errors import BadFileError, OpvmError
+
+if TYPE_CHECKING:
+    from opvm.registration.framing import Framing
+
+
+class Dataset:
+    """`pairs` has a row for every pair considered, and `boxes` one for every box. See docs/format.md."""
+
+    def __init__(self, path: Path, manifest: Manifest, tables: Mapping[str, pd.DataFrame]) -> None:
+        self.path, self.manifest, self._tables = path, manifest, dict(tables)
+        self.pairs = with_status(self.table("pairs"), standing(read_decisions(path)))
+        self.boxes = self.table("boxes")
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Needs no lock and writes nothing, so it works beside a running writer and on a read-only disk."""
+        folder = Path(path)
+        while True:
+            manifest = read_manifest(folder)
+            try:
+                tables = {name: read_table(name, folder / file) for name, file in manifest.tables.items()}
+            except FileNotFoundError as error:
+                if read_manifest(folder).generation == manifest.generation:  # else a writer moved on meanwhile
+                    raise BadFileError(error.filename, "the table is missing", "Restore it from a copy") from error
+            else:
+                return cls(folder, manifest, tables)
+
+    @property
+    def classes(self) -> list[str]:
+        """A class's place here is its number in the label files."""
+        return self.manifest.classes
+
+    def table(self, name: str) -> pd.DataFrame:
+        return self._tables[name] if name in self._tables else new_table(name)
+
+    def pair(self, pair_id: str) -> dict[Any, Any]:
+        if pair_id not in self._places:
+            raise OpvmError(f"{self.path} has no pair {pair_id!r}. The ids are the file names in its images folder.")
+        return self.pairs.iloc[self._places[pair_id]].to_dict()
+
+    def images(self, pair_id: str) -> tuple[Pixels, Pixels]:
+        """The visible picture (RGB) and the 8-bit thermal one."""
+        from opvm.imaging.stills import read_visible
+
+        pair = self.pair(pair_id)
+        if pd.isna(pair["rgb_path"]):
+            raise OpvmError(f"The pair {pair_id} has no images, as it was not kept: {pair['reason']}.")
+        return read_visible(self.path / pair["rgb_path"]), read_visible(self.path / pair["ir_path"], grey=True)
+
+    def thermal_values(self, pair_id: str) -> Pixels | None:
+        """The camera's own 16-bit or float values on the pair's pixel grid. None if it gave only a picture."""
+        from opvm.imaging.stills import read_thermal
+
+        if pd.isna(stored := self.pair(pair_id)["radiometric_path"]):
+            return None
+        values, framing = read_thermal(self.path / stored).values, self.framing(pair_id)
+        return framing.thermal(values) if framing else values
+
+    def framing(self, pair_id: str) -> "Framing | None":
+        """Carries points from the originals into the pair. None if its images are the originals, unmoved."""
+        from opvm.dataset.geometry import framing_of
+
+        return framing_of(self.pair(pair_id), self.manifest)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {pair_id: place for place, pair_id in enumerate(self.pairs["id"].tolist())}
+
+    def __repr__(self) -> str:
+        return f"<opvm.Dataset {self.path}: {len(self.pairs)} pairs, {len(self.boxes)} boxes>"

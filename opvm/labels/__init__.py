@@ -1,0 +1,1 @@
+"""Boxes: one type, a module a file format, and merging."""

@@ -1,0 +1,86 @@
+"""Accept or reject pairs, by id or by flight."""
+
+import getpass
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from difflib import get_close_matches
+
+import pandas as pd
+
+from opvm.dataset import journal
+from opvm.dataset.locking import DatasetBusyError
+from opvm.dataset.reading import Dataset
+from opvm.dataset.status import WRITTEN, with_status
+from opvm.dataset.writing import writing
+from opvm.errors import OpvmError
+
+
+@dataclass(frozen=True)
+class Decided:
+    accepted: list[str]
+    rejected: list[str]
+    waiting: int  # pairs still in review
+
+
+def decide(
+    dataset: str | os.PathLike[str],
+    *,
+    accept: Iterable[str] = (),
+    reject: Iterable[str] = (),
+    reviewer: str | None = None,
+    note: str = "",
+) -> Decided:
+    """Record decisions. Each name is a pair's id, a flight, or a file stem that only one pair has.
+
+    A flight stands for its kept pairs and those in review. A pair that is named on its own overrides its flight.
+    """
+    data = Dataset.open(dataset)
+    undecided = with_status(data.pairs, {})
+    by_flight: dict[str, journal.Action] = {}
+    by_pair: dict[str, journal.Action] = {}
+    asked: list[tuple[journal.Action, Iterable[str]]] = [("accept", accept), ("reject", reject)]
+    for action, names in asked:
+        for name in [names] if isinstance(names, str) else names:
+            chosen = by_flight if name in data.manifest.sources else by_pair
+            for pair_id in _named(name, undecided, action, is_flight=chosen is by_flight):
+                if chosen.setdefault(pair_id, action) != action:
+                    raise OpvmError(f"{name} is to be both accepted and rejected. Name it once.")
+    actions = by_flight | by_pair
+    who, now, generation = reviewer or _user(), datetime.now(UTC), data.manifest.generation
+    decisions = [
+        journal.Decision(id=pair_id, action=action, by=who, at=now, generation=generation, settles=True, note=note)
+        for pair_id, action in actions.items()
+    ]
+    journal.record(data.path, who, decisions)
+    # Opening a writer refreshes the lists. One that is running already does so when it commits.
+    with suppress(DatasetBusyError), writing(data.path, "review"):
+        pass
+    accepted, rejected = ([id_ for id_, action in actions.items() if action == one] for one in ("accept", "reject"))
+    return Decided(accepted, rejected, int((Dataset.open(dataset).pairs["status"] == "review").sum()))
+
+
+def _named(name: str, pairs: pd.DataFrame, action: journal.Action, *, is_flight: bool) -> list[str]:
+    if is_flight:
+        return pairs["id"][(pairs["source"] == name) & pairs["status"].isin(WRITTEN)].tolist()
+    found = pairs[pairs["id"] == name]
+    found = found if len(found) else pairs[pairs["name"] == name]
+    if len(found) > 1:
+        raise OpvmError(f"{len(found)} pairs are called {name}. Use an id, such as {found['id'].iloc[0]}.")
+    if not len(found):
+        flights = pairs["source"].unique().tolist()
+        close = get_close_matches(name, [*flights, *pairs["id"].tolist()[:5000]], 1)
+        hint = f"Did you mean {close[0]}?" if close else f"The flights are: {', '.join(flights)}."
+        raise OpvmError(f"No pair or flight is called {name!r}. {hint}")
+    if action == "accept" and found["rgb_path"].isna().all():
+        cause = found["reason"].iloc[0]
+        raise OpvmError(f"{name} cannot be accepted, as it has no registered images ({cause}). Nothing was recorded.")
+    return found["id"].tolist()
+
+
+def _user() -> str:
+    with suppress(OSError, KeyError):  # a container's user may have no name
+        return getpass.getuser()
+    return "reviewer"

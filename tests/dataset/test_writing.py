@@ -1,0 +1,154 @@
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import yaml
+
+import opvm
+from opvm.dataset.writing import writing
+from opvm.labels.boxes import Box
+from tests.datasets import make_dataset, run_opvm
+
+CAR, PERSON = Box("car", 0.5, 0.5, 0.2, 0.1), Box("person", 0.25, 0.25, 0.1, 0.2)
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    rows = {"a": {"split": "train"}, "b": {"split": "val"}, "c": {"split": "train"}}
+    return make_dataset(tmp_path / "данные set", rows, {"a": [CAR], "b": []})
+
+
+def test_labels_and_lists_follow_the_tables(dataset):
+    assert (dataset / "labels/a.txt").read_text() == "0 0.500000 0.500000 0.200000 0.100000\n"
+    assert (dataset / "labels/b.txt").read_text() == ""
+    assert not (dataset / "labels/c.txt").exists()
+    assert (dataset / "train.txt").read_text() == "./images/a.jpg\n"
+    assert yaml.safe_load((dataset / "data.yaml").read_text())["names"] == {0: "car"}
+
+
+def test_a_moved_dataset_opens(dataset, tmp_path):
+    data = opvm.Dataset.open(shutil.move(dataset, tmp_path / "elsewhere"))
+    assert data.boxes[["id", "label", "cx"]].to_numpy().tolist() == [["a", "car", 0.5]]
+    assert [image.shape for image in data.images("a")] == [(32, 40, 3), (32, 40)]
+
+
+@pytest.mark.parametrize("pair", ["a", "c"])
+def test_a_label_file_edited_by_hand_is_taken_in_and_left_as_it_is(dataset, pair):
+    edited = b"\xef\xbb\xbf0 0.1 0.2 0.1 0.1\r\n\r\n"
+    (dataset / f"labels/{pair}.txt").write_bytes(edited)
+    for _ in range(2):
+        with writing(dataset, "test"):
+            pass
+    assert opvm.Dataset.open(dataset).boxes.set_index("id").loc[pair, "cy"] == 0.2
+    assert (dataset / f"labels/{pair}.txt").read_bytes() == edited
+
+
+def test_an_edit_made_while_a_writer_runs_is_not_overwritten(dataset):
+    with writing(dataset, "test") as writer:
+        writer.set_labels({"a": [PERSON]}, "merged")
+        (dataset / "labels/a.txt").write_text("0 0.1 0.2 0.1 0.1\n")
+        writer.commit()
+    assert (dataset / "labels/a.txt").read_text() == "0 0.1 0.2 0.1 0.1\n"
+
+
+def test_the_next_writer_repairs_derived_files(dataset):
+    before = {name: (dataset / name).read_bytes() for name in ("labels/a.txt", "train.txt", "data.yaml")}
+    for name in before:
+        (dataset / name).unlink()
+    with writing(dataset, "test"):
+        pass
+    assert {name: (dataset / name).read_bytes() for name in before} == before
+
+
+def test_a_change_that_is_not_committed_does_not_count(dataset):
+    with writing(dataset, "test") as writer:
+        writer.set_labels({"a": [PERSON]}, "merged")
+    assert opvm.Dataset.open(dataset).classes == ["car"]
+
+
+DYING_WRITER = """
+import os, sys
+from pathlib import Path
+from opvm.dataset.writing import writing
+from opvm.labels.boxes import Box
+
+renames = iter(range(int(sys.argv[2])))
+def die_at_a_rename(event, _):
+    if event == "os.rename" and next(renames, None) is None:
+        os._exit(9)
+with writing(Path(sys.argv[1]), "test") as writer:
+    sys.addaudithook(die_at_a_rename)
+    writer.set_labels({pair: [Box("person", 0.25, 0.25, 0.1, 0.2)] for pair in "abc"}, "merged")
+    writer.commit()
+"""
+
+
+def test_a_writer_killed_at_any_step_leaves_the_old_state_or_the_new(dataset, tmp_path):
+    states = []
+    for step in range(20):
+        copy = shutil.copytree(dataset, tmp_path / str(step))
+        died = subprocess.run([sys.executable, "-B", "-c", DYING_WRITER, copy, str(step)], check=False).returncode
+        labels = opvm.Dataset.open(copy).boxes["label"].tolist()
+        assert labels in (["car"], ["person"] * 3)
+        with writing(copy, "test"):
+            pass
+        data = opvm.Dataset.open(copy)
+        assert data.boxes["label"].tolist() == labels, "a stale label file must not pass for an edit"
+        assert (copy / "labels/a.txt").read_text().split()[0] == str(data.classes.index(labels[0]))
+        assert len(list((copy / "tables").glob("*.parquet"))) == 2
+        states.append((died, labels[0]))
+        if not died:
+            break
+    assert set(states) == {(9, "car"), (9, "person"), (0, "person")}
+
+
+def test_a_second_writer_is_told_who_holds_the_lock(dataset):
+    refusal = pytest.raises(opvm.OpvmError, match=r"changed by `opvm build` \(process \d+")
+    with writing(dataset, "build"), refusal, writing(dataset, "merge"):
+        pass
+
+
+def test_a_folder_of_other_files_is_never_written_to(tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    with pytest.raises(opvm.OpvmError, match="holds other files"):
+        make_dataset(tmp_path, {})
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
+
+
+def test_a_first_change_that_comes_to_nothing_leaves_no_folder(tmp_path):
+    with writing(tmp_path / "new", "test", create=True):
+        pass
+    assert not (tmp_path / "new").exists()
+
+
+def test_columns_and_keys_of_a_later_release_survive_a_change(dataset):
+    manifest = yaml.safe_load((dataset / "opvm.yaml").read_text())
+    table = dataset / manifest["tables"]["pairs"]
+    pd.read_parquet(table).assign(wind=3.5).drop(columns="tags").to_parquet(table)
+    (dataset / "opvm.yaml").write_text(yaml.safe_dump(manifest | {"licence": "CC0"}))
+    make_dataset(dataset, {"d": {}})
+    data = opvm.Dataset.open(dataset)
+    assert data.pairs["wind"].tolist()[:3] == [3.5] * 3
+    assert data.manifest.licence == "CC0"
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "opvm.yaml").write_text("format: 2"), "format version 2"),
+        (lambda folder: (folder / "opvm.yaml").write_text("format: [1"), "not valid YAML"),
+        (lambda folder: (folder / "opvm.yaml").write_text("[" * 100_000), "nesting"),
+        (lambda folder: (folder / "opvm.yaml").write_text("format: 1\ntables: {pairs: ../x.parquet}"), "tables.pairs"),
+        (lambda folder: (folder / "opvm.yaml").unlink(), "not an opvm dataset"),
+        (lambda folder: next(folder.glob("tables/pairs*")).write_bytes(b"PAR1"), "table is damaged"),
+        (lambda folder: next(folder.glob("tables/pairs*")).unlink(), "table is missing"),
+    ],
+)
+def test_a_damaged_dataset_gets_a_message(dataset, damage, message):
+    damage(dataset)
+    done = run_opvm("review", dataset)
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
