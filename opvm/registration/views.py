@@ -76,9 +76,8 @@ class Views:
         picture, source_step = self.rgb[source], self.rgb_shrink * 2**source
 
         def to_picture(points: Complexes) -> Complexes:
-            return np.asarray(()
-                transform.forward((points + HALF_PIXEL) * step - HALF_PIXEL) + HALF_PIXEL
-            ) / source_step - HALF_PIXEL
+            in_visible = transform.forward((points + HALF_PIXEL) * step - HALF_PIXEL)
+            return np.asarray((in_visible + HALF_PIXEL) / source_step - HALF_PIXEL)
 
         where = dense_map(to_picture, (ir.shape[1], ir.shape[0]))
         warped = cv2.remap(picture, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
