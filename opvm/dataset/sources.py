@@ -1,0 +1,86 @@
+"""Which source files a dataset has seen, known by their content."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from opvm.dataset.manifest import Source
+from opvm.dataset.writing import Writer
+from opvm.flights.content import file_digest
+from opvm.parallel import in_parallel
+from opvm.progress import Progress, silent
+
+FileState = Literal["used", "spare", "unpaired", "unreadable"]
+
+
+@dataclass(frozen=True)
+class Seen:
+    digest: str
+    size: int
+    modified_ns: int
+
+
+def see_files(writer: Writer, paths: Collection[Path], progress: Progress = silent) -> dict[Path, Seen]:
+    """Digest files. One whose place, size and time are as the dataset recorded them is not read again."""
+    files, sources = writer.table("files").dropna(subset="digest"), writer.manifest.sources
+    columns = (files[column].tolist() for column in ("source", "path", "digest", "size", "modified_ns"))
+    known = {Path(sources[source].location, path): Seen(*seen) for source, path, *seen in zip(*columns, strict=True)}
+
+    def see(path: Path) -> Seen:
+        try:
+            stat, before = path.stat(), known.get(path.absolute())
+            if before and (before.size, before.modified_ns) == (stat.st_size, stat.st_mtime_ns):
+                return before
+            return Seen(file_digest(path), stat.st_size, stat.st_mtime_ns)
+        except OSError:  # whoever opens it next names the fault
+            return Seen(f"unreadable {path.name}", 0, 0)
+
+    found = {}
+    for path, seen in zip(paths, in_parallel(see, paths), strict=True):
+        found[path] = seen
+        progress("Reading", len(found), len(paths))
+    return found
+
+
+def add_source(writer: Writer, name: str, source: Source, digests: Iterable[str]) -> str:
+    """The name of the source that mostly has these files already, or else of a new one: `name`, made unique."""
+    files, sources, own = writer.table("files"), writer.manifest.sources, set(digests)
+    for known, theirs in files.dropna(subset="digest").groupby("source")["digest"]:
+        if len(own.intersection(theirs)) > min(len(own), theirs.nunique()) / 2:
+            sources[str(known)].location = source.location
+            return str(known)
+    unique = next(one for one in (name, *(f"{name}-{n}" for n in range(2, len(sources) + 3))) if one not in sources)
+    sources[unique] = source
+    return unique
+
+
+def record_files(
+    writer: Writer, source: str, states: Mapping[Path, tuple[FileState, str]], seen: Mapping[Path, Seen]
+) -> None:
+    """Store what became of each file, and why. Rows of used files that have left the source stay."""
+    rows = [
+        {"source": source, "path": relative_to_source(writer, source, path), "state": state, "reason": reason}
+        | (vars(seen[path]) if path in seen else {})
+        for path, (state, reason) in states.items()
+    ]
+    files = writer.table("files")
+    is_again = files["path"].isin([row["path"] for row in rows]) | (files["state"] != "used")
+    outdated = (files["source"] == source) & is_again
+    if set(files[outdated].fillna({"digest": "", "modified_ns": 0})[_COMPARED].itertuples(False, None)) != {
+        tuple(row.get(column, 0 if column == "modified_ns" else "") for column in _COMPARED) for row in rows
+    }:
+        writer.add_rows("files", rows, replacing=outdated)
+
+
+def relative_to_source(writer: Writer, source: str, path: Path) -> str:
+    """A path as the tables hold it: text that is valid Unicode, whatever bytes the file's name has."""
+    root, path = Path(writer.manifest.sources[source].location), path.absolute()
+    return as_text((path.relative_to(root) if path.is_relative_to(root) else path).as_posix())
+
+
+def as_text(name: str) -> str:
+    return name.encode(errors="replace").decode()
+
+
+_COMPARED = ["path", "state", "reason", "digest", "modified_ns"]
