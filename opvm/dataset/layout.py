@@ -13,6 +13,7 @@ SPLITS = ("train", "val", "test")
 LOCK = ".lock"
 LOCK_OWNER = ".lock-owner"
 UNFINISHED = f"{TABLES}/unfinished.json"
+REPLACEMENTS = f"{TABLES}/replacements"  # new images, under the generation whose commit puts them in place
 
 ImageFolder = Literal["images", "infrared", "radiometric", "previews", "unregistered"]
 

@@ -65,12 +65,14 @@ class Dataset:
 
     def thermal_values(self, pair_id: str) -> Pixels | None:
         """The camera's own 16-bit or float values on the pair's pixel grid. None if it gave only a picture."""
+        from opvm.imaging.resizing import resized
         from opvm.imaging.stills import read_thermal
 
-        if pd.isna(stored := self.pair(pair_id)["radiometric_path"]):
+        pair = self.pair(pair_id)
+        if pd.isna(stored := pair["radiometric_path"]):
             return None
         values, framing = read_thermal(self.path / stored).values, self.framing(pair_id)
-        return framing.thermal(values) if framing else values
+        return framing.thermal(values) if framing else resized(values, (int(pair["width"]), int(pair["height"])))
 
     def framing(self, pair_id: str) -> "Framing | None":
         """Carries points from the originals into the pair. None if its images are the originals, unmoved."""

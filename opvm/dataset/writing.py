@@ -1,15 +1,16 @@
 """Changing a dataset. New files are written first; renaming opvm.yaml into place makes them count."""
 
 import json
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import pandas as pd
 
 from opvm.dataset import derived, layout
-from opvm.dataset.disk import PARTIAL_SUFFIX, write_whole
+from opvm.dataset.disk import PARTIAL_SUFFIX, link_anew, write_whole
 from opvm.dataset.journal import read_decisions, standing
 from opvm.dataset.locking import locked
 from opvm.dataset.manifest import Manifest, is_dataset, read_manifest
@@ -74,6 +75,7 @@ class Writer:
         self._changed: set[str] = set()
         self._relabelled: set[str] = set()
         self._obsolete: list[str] = []
+        self._folders: dict[str, Path] = {}
 
     def table(self, name: str) -> pd.DataFrame:
         return self._tables[name] if name in self._tables else new_table(name)
@@ -121,9 +123,24 @@ class Writer:
 
     def store(self, folder: layout.ImageFolder, name: str, data: bytes | memoryview) -> str:
         """Write an image that no committed pair uses yet, and give the path for its row. Threads may call this."""
-        (self.path / folder).mkdir(exist_ok=True)
-        write_whole(self.path / folder / name, data)
+        write_whole(self._made(folder) / name, data)
         return f"{folder}/{name}"
+
+    def store_link(self, folder: layout.ImageFolder, name: str, original: Path) -> str | None:
+        """Like `store`, as a hard link. None where the file system allows none."""
+        return f"{folder}/{name}" if link_anew(self._made(folder) / name, original) else None
+
+    def replace_image(self, path: str, data: bytes | memoryview) -> None:
+        """Give a stored image new content, which takes its place with the next commit. Threads may call this.
+
+        The new file is renamed over the old one, so whatever is linked to the old one stays as it was.
+        """
+        folder, _, name = path.partition("/")
+        if folder not in get_args(layout.ImageFolder) or not name or Path(name).name != name:
+            raise OpvmError(f"{self.path}: {path!r} is no image of this dataset. Restore its tables from a copy.")
+        waiting = self._replacements(self.manifest.generation + 1) / folder
+        waiting.mkdir(parents=True, exist_ok=True)
+        write_whole(waiting / name, data, durable=True)
 
     def discard(self, paths: Collection[str]) -> None:
         """Delete stored files once the commit that stops using them has gone through."""
@@ -139,7 +156,11 @@ class Writer:
         }
         if stale:
             self.update_pairs({pair_id: {"label_digest": derived.label_digest(texts[pair_id])} for pair_id in stale})
-        if self._changed or self.manifest != self._committed:
+        if (
+            self._changed
+            or self.manifest != self._committed
+            or self._replacements(self.manifest.generation + 1).exists()
+        ):
             manifest = self.manifest.model_copy(update={"generation": self.manifest.generation + 1}, deep=True)
             (self.path / layout.TABLES).mkdir(exist_ok=True)
             for name in sorted(self._changed):
@@ -152,11 +173,13 @@ class Writer:
             self.manifest.generation, self.manifest.tables = manifest.generation, dict(manifest.tables)
             self._committed = manifest
         self._changed, self._relabelled = set(), set()
+        self._settle_replacements()
         on_disk = derived.labels_on_disk(self.path, stale)
         untouched = [id_ for id_ in stale if id_ not in on_disk or derived.label_digest(on_disk[id_]) == stale[id_]]
         self._finish({pair_id: texts[pair_id] for pair_id in untouched})
 
     def repair(self) -> None:
+        self._settle_replacements()
         if self.manifest.generation == 0:
             return
         unfinished = self.path / layout.UNFINISHED
@@ -179,6 +202,22 @@ class Writer:
                 {id_: {"label_digest": derived.label_digest(data)} for id_, data in (texts | edited).items()}
             )
             self.commit()
+
+    def _made(self, folder: str) -> Path:
+        if folder not in self._folders:
+            (self.path / folder).mkdir(exist_ok=True)
+            self._folders[folder] = self.path / folder
+        return self._folders[folder]
+
+    def _replacements(self, generation: int) -> Path:
+        return self.path / layout.REPLACEMENTS / str(generation)
+
+    def _settle_replacements(self) -> None:
+        """Put the committed ones in place, and drop those whose commit never came."""
+        for file in self._replacements(self.manifest.generation).glob("*/[!.]*"):
+            file.replace(self._made(file.parent.name) / file.name)
+        if (self.path / layout.REPLACEMENTS).exists():
+            shutil.rmtree(self.path / layout.REPLACEMENTS)
 
     def _label_digests(self) -> dict[str, str]:
         labelled = self.pairs[self.pairs["label_digest"].notna()]
