@@ -66,7 +66,7 @@ class Board:
 
     def orders_of(self, cells: Indices) -> list[Indices]:
         """Each way to turn `cells` onto this board, as the order that lists them like its points."""
-        orders = []
+        orders: list[Indices] = []
         for turn in _QUARTER_TURNS:
             turned = cells @ turn
             turned -= turned.min(0)

@@ -100,7 +100,7 @@ def adjust(board: Floats, cameras: Sequence[Seen], start: Estimate, free: Sequen
 def rig_response(board: Floats, cameras: Sequence[Seen], estimate: Estimate) -> Floats:
     """(6, lens terms): how a rig that is fitted under fixed lenses moves with an error in those lenses."""
     normal = _eliminate_poses(_linearise(board, cameras, estimate, np.arange(RIG.stop)), 1e-12)[0].sum(0)
-    return -_inverse(normal[RIG, RIG]) @ normal[RIG, : RIG.start]
+    return np.asarray(-_inverse(normal[RIG, RIG]) @ normal[RIG, : RIG.start])
 
 
 def posed(board: Floats, seen: Seen, terms: Floats) -> Estimate:
@@ -181,7 +181,8 @@ def _project(terms: Floats, points: Floats) -> tuple[Floats, Floats, Floats]:
     """Pixels, and their derivatives by the lens's terms and by the points."""
     focal, aspect, cx, cy, *distortion = terms
     matrix = np.array([[focal, 0, cx], [0, focal + aspect, cy], [0, 0, 1]])
-    pixels, slopes = cv2.projectPoints(points.reshape(-1, 3), np.zeros(3), np.zeros(3), matrix, np.array(distortion))
+    projected = cv2.projectPoints(points.reshape(-1, 3), np.zeros(3), np.zeros(3), matrix, np.array(distortion))
+    pixels, slopes = (np.asarray(part, float) for part in projected)
     # OpenCV's columns are the rotation, the translation, fx, fy, cx, cy and the coefficients.
     slopes = slopes.reshape(*points.shape[:2], 2, -1)
     slopes[..., 6] += slopes[..., 7]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -86,7 +87,9 @@ def calibrate(
     fitted = [_fitted(shoot, wanted) for shoot in shoots]
     # A weak camera is named before the pair is blamed.
     cameras = [_judged(wanted, shoot, fit, None, slice(None)) for shoot, fit in fitted]
-    pair, unused, warnings = None, [], []
+    pair = None
+    unused: list[Unused] = []
+    warnings: list[str] = []
     if rgb is not None:
         pair, unused, warnings = _paired(wanted, *cameras)
         if pair.is_rigid:
@@ -233,8 +236,8 @@ def _result(
 def _written(
     result: CalibrationResult, board: Board, cameras: list[CameraReport], files: dict[str, Path]
 ) -> CalibrationResult:
-    calibration, formats = result.calibration, ("opvm", "ros", "opencv")
-    for kind in formats:
+    calibration = result.calibration
+    for kind in get_args(Format):
         if kind in files:
             write_calibration(files[kind], calibration, format=kind)
     if calibration.rgb and "ros-visible" in files:

@@ -34,7 +34,7 @@ def find_board(picture: Pixels, wanted: Board) -> Sighting | None:
             if grid.board != wanted and best and len(grid.places) <= len(best.points):
                 continue
             rough = (grid.places.real + 0.5) * scale_x - 0.5 + 1j * ((grid.places.imag + 0.5) * scale_y - 0.5)
-            if (places := refine(values, Grid(grid.board, rough))) is None:
+            if (places := refine(values, Grid(grid.board, rough), is_expected=grid.board == wanted)) is None:
                 continue
             sighting = Sighting(grid.board, np.column_stack([places.real, places.imag]))
             if best and len(best.points) > len(places):

@@ -28,7 +28,7 @@ class Features:
 
 def find_corners(picture: Floats) -> Features:
     """Saddles around which light and dark alternate twice. The tag's phase says which quadrants are light."""
-    smooth = cv2.GaussianBlur(picture, (0, 0), _CORNER_BLUR)
+    smooth = blurred(picture, _CORNER_BLUR)
     xx, xy, yy = _second_derivatives(smooth)
     places, _ = _peaks(xy * xy - xx * yy)
     rings = sampled(smooth - cv2.blur(smooth, (13, 13)), places[:, None] + _RING_RADIUS * _RING)
@@ -39,11 +39,15 @@ def find_corners(picture: Floats) -> Features:
 
 def find_discs(picture: Floats) -> Features:
     """Roughly round peaks and pits. The tag's sign says which."""
-    xx, xy, yy = _second_derivatives(cv2.GaussianBlur(picture, (0, 0), _DISC_BLUR))
+    xx, xy, yy = _second_derivatives(blurred(picture, _DISC_BLUR))
     curvature = xx * yy - xy * xy
     places, at = _peaks(curvature)
     depth = (xx + yy)[at]
     return _strongest(places, depth.astype(complex), depth**2 < 8 * curvature[at], 1)
+
+
+def blurred(picture: Floats, sigma: float) -> Floats:
+    return np.asarray(cv2.GaussianBlur(picture, (0, 0), sigma))
 
 
 def sampled(picture: Floats, places: Complexes) -> Floats:

@@ -16,7 +16,7 @@ _PARTS = (
     *("bottom left", "bottom", "bottom right"),
 )
 _MAP_SIDE = 96
-_PART_COVERED = 0.25
+_PART_COVERED = 0.35
 
 # Beyond the first figure a calibration is refused, and beyond the second it gets a warning.
 _TILT_DEG = (6.0, 20.0)  # between the two boards that differ most
@@ -65,7 +65,7 @@ def judge(board: Floats, fit: LensFit, terms: Floats, uncertainty: Uncertainty, 
         (
             -quality.coverage if whole_frame else -1,
             [-limit for limit in _COVERAGE],
-            f"The boards cover {quality.coverage:.0%} of the frame, and the rest is extrapolated. Add views {where}.",
+            f"The boards cover {quality.coverage:.0%} of the frame, and the rest is a guess. Add views {where}.",
         ),
         (
             sigmas[0] / abs(terms[0]),

@@ -13,7 +13,7 @@ import numpy as np
 
 from opvm.arrays import Complexes, Floats
 from opvm.calibration.board import Board
-from opvm.calibration.features import sampled
+from opvm.calibration.features import blurred, sampled
 from opvm.calibration.lattice import Grid, smooth_map
 
 _CORNER_WINDOW, _DISC_WINDOW = 0.62, 0.52  # radii, in spacings
@@ -23,43 +23,94 @@ _LARGEST_SPACING_PX = 64  # larger boards are measured in a reduced picture
 _STEP_SHARES = ((1.0, 1.0, 0.7), (0.7, 0.7, 0.7, 0.5))  # whole steps swing to and fro where squares are small
 _LEAST_ROOM = 0.04  # the share of a window that the frame must hold
 _MAX_STRAY = 0.15  # from where the other points put it, in spacings
-_MAX_ASYMMETRY, _BLOTCHY = 0.35, 0.06
-_MIN_CHEQUERED, _MIN_EDGE, _MIN_CORNER = 0.84, 0.76, 0.45  # correlations with an ideal corner
+_MAX_ASYMMETRY, _BLOTCHY, _HARMLESS = 0.35, 0.08, 0.2
+# Correlations with an ideal corner. Heat that spreads lowers them, so the size that the user named gets some credit.
+_MIN_CHEQUERED, _MIN_CHEQUERED_IF_EXPECTED, _MIN_CORNER = 0.85, 0.77, 0.45
+_MIN_ISOLATION, _MIN_ISOLATION_IF_EXPECTED = 0.74, 0.55
+_DISC_SEARCH = np.array([(x, y) for x in range(-4, 5) for y in range(-4, 5) if x * x + y * y <= 16]) * 0.085
 
 
 class _Settled(NamedTuple):
     places: Complexes
-    asymmetry: float  # the median point's, as a share of its contrast
+    asymmetry: Floats  # each point's, as a share of its contrast
     pattern: Floats  # the symmetric part of each window
     weights: Floats
 
 
-def refine(picture: Floats, grid: Grid) -> Complexes | None:
+def refine(picture: Floats, grid: Grid, *, is_expected: bool) -> Complexes | None:
     """The grid's places, or None if the picture shows no such board there."""
     board = grid.board
     spacing_px = _spacing_px(board, grid.places)
     crop, origin, scale = _surroundings(picture, grid.places, spacing_px)
-    spacing_px /= scale
-    radius = _CORNER_WINDOW if board.is_chessboard else _DISC_WINDOW
-    best = _settle(crop, board, (grid.places - origin) / scale, spacing_px, radius)
-    if best is None or best.asymmetry > _MAX_ASYMMETRY:
+    rough, spacing_px = (grid.places - origin) / scale, spacing_px / scale
+    find = _corners if board.is_chessboard else _discs
+    places = find(crop, board, rough, spacing_px, is_expected)
+    return None if places is None else places * scale + origin
+
+
+def _corners(crop: Floats, board: Board, rough: Complexes, spacing_px: float, is_expected: bool) -> Complexes | None:
+    wide = _settle(crop, board, rough, spacing_px, _CORNER_WINDOW)
+    if wide is None or np.median(wide.asymmetry) > _MAX_ASYMMETRY:
         return None
-    if not (_is_chequered(board, best.pattern, best.weights) if board.is_chessboard else _is_dotted(best.pattern)):
+    # A lattice of wires or of dots has saddles too, but they do not part four equal quadrants.
+    likeness = _likeness_to_corners(board, wide)
+    usual = np.median(likeness)
+    if usual < (_MIN_CHEQUERED_IF_EXPECTED if is_expected else _MIN_CHEQUERED) or likeness.min() < _MIN_CORNER:
         return None
-    places = best.places
-    # Squares of foil or tape are blotchy, which spoils the symmetry. A narrow window sees less of that, and
-    # their edges still meet at the corner. The measure that gives the smoothest grid is kept.
-    if board.is_chessboard and best.asymmetry > _BLOTCHY:
-        reaches = {round(share * spacing_px) for share in _EDGE_WINDOWS} - {0, 1, 2}
-        rivals = [_where_edges_meet(crop, places, reach) for reach in sorted(reaches)]
-        if radius * spacing_px > 6 and (narrow := _settle(crop, board, places, spacing_px, radius / 2)):
-            rivals.append(narrow.places)
-        places = min([places, *rivals], key=lambda rival: _misfit(board, rival))
-    return places * scale + origin
+    # Where the squares meet the margin is half a corner, which would pass for one more row.
+    worst_edge = _by_edge(board, wide.asymmetry).max()
+    is_lopsided = worst_edge > max(2 * np.median(wide.asymmetry), _HARMLESS)
+    if _by_edge(board, likeness).min() < 0.85 * usual or (is_lopsided and not is_expected):
+        return None
+    if worst_edge < _BLOTCHY:
+        return wide.places
+    # Blotchy foil or tape, or outer squares cut short, spoil the symmetry. A narrow window sees less of that, and
+    # the edges still meet at the corner. The measure that gives the smoothest grid is kept.
+    reaches = {round(share * spacing_px) for share in _EDGE_WINDOWS} - {0, 1, 2}
+    rivals = [wide.places, *(_where_edges_meet(crop, wide.places, reach) for reach in sorted(reaches))]
+    if spacing_px > 10 and (narrow := _settle(crop, board, wide.places, spacing_px, _CORNER_WINDOW / 2)):
+        rivals.append(narrow.places)
+    return min(rivals, key=lambda rival: _misfit(board, rival))
+
+
+def _discs(crop: Floats, board: Board, rough: Complexes, spacing_px: float, is_expected: bool) -> Complexes | None:
+    rough = _near_centres(crop, board, rough, spacing_px)
+    settled = _settle(crop, board, rough, spacing_px, _DISC_WINDOW)
+    if settled is None or np.median(settled.asymmetry) > _MAX_ASYMMETRY:
+        return None
+    if _isolation(settled.pattern) < (_MIN_ISOLATION_IF_EXPECTED if is_expected else _MIN_ISOLATION):
+        return None
+    rivals = [settled]
+    # The board's edge may pass close to the outer discs.
+    if settled.asymmetry.max() > _HARMLESS:
+        rivals += filter(None, [_settle(crop, board, rough, spacing_px, 0.8 * _DISC_WINDOW)])
+    best = min(rivals, key=lambda rival: _misfit(board, rival.places))
+    return best.places if is_expected or best.asymmetry.max() < _MAX_ASYMMETRY else None
+
+
+def _near_centres(crop: Floats, board: Board, rough: Complexes, spacing_px: float) -> Complexes:
+    """A flat disc's peak can lie anywhere on it, so its most symmetric spot is first found by trial."""
+    cells, window = board.cells, _half_disc()[::3]
+    offsets = np.vstack([_DISC_SEARCH, 0.9 * _DISC_WINDOW * window]) * board.spacing
+    moves = smooth_map(cells, rough, cells[:, None] + offsets) - smooth_map(cells, rough, cells)[:, None]
+    trials, around = rough[:, None] + moves[:, : len(_DISC_SEARCH)], moves[:, None, len(_DISC_SEARCH) :]
+    smooth = blurred(crop, 0.06 * spacing_px)
+    ahead, behind = (sampled(smooth, (trials[..., None] + side * around).reshape(len(cells), -1)) for side in (1, -1))
+    odd, even = (part.reshape(*trials.shape, -1) for part in (ahead - behind, ahead + behind))
+    odd = odd - odd @ window @ np.linalg.pinv(window)
+    distance = np.hypot(*window.T)
+    height = even @ (distance.mean() - distance)
+    height *= np.sign(np.median(height[:, len(_DISC_SEARCH) // 2]))
+    return np.asarray(trials[np.arange(len(cells)), (height / (odd.std(2) + 0.1 * even.std(2) + 1e-9)).argmax(1)])
+
+
+def _by_edge(board: Board, values: Floats) -> Floats:
+    table = values.reshape(board.rows, board.columns)
+    return np.concatenate([np.median(table[[0, -1]], axis=1), np.median(table[:, [0, -1]], axis=0)])
 
 
 def _where_edges_meet(crop: Floats, places: Complexes, reach: int) -> Complexes:
-    padded = cv2.copyMakeBorder(crop, *[reach] * 4, cv2.BORDER_REPLICATE)
+    padded = cv2.copyMakeBorder(crop, reach, reach, reach, reach, cv2.BORDER_REPLICATE)
     xy = np.column_stack([places.real, places.imag]).astype(np.float32)[:, None] + reach
     until = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 0.01)
     x, y = cv2.cornerSubPix(padded, xy, (reach, reach), (-1, -1), until).reshape(-1, 2).T.astype(float) - reach
@@ -71,7 +122,7 @@ def _misfit(board: Board, places: Complexes) -> float:
 
 
 def _settle(crop: Floats, board: Board, places: Complexes, spacing_px: float, radius: float) -> _Settled | None:
-    smooth = cv2.GaussianBlur(crop, (0, 0), max(0.7, 0.7 * radius * spacing_px / _SAMPLES_PER_RADIUS))
+    smooth = blurred(crop, max(0.7, 0.7 * radius * spacing_px / _SAMPLES_PER_RADIUS))
     layers = np.dstack([smooth, *(cv2.Sobel(smooth, cv2.CV_32F, dx, 1 - dx, scale=1 / 8) for dx in (1, 0))])
     window, cells = _half_disc(), board.cells
     offsets = np.stack([window, -window]) * radius * board.spacing
@@ -91,7 +142,7 @@ def _settle(crop: Floats, board: Board, places: Complexes, spacing_px: float, ra
         modelled = smooth_map(cells, places, cells)
         if not np.abs(places - modelled).max() < _MAX_STRAY * spacing_px:
             return None
-    return _Settled(places, float(np.median(asymmetry)), pattern, weights)
+    return _Settled(places, asymmetry, pattern, weights)
 
 
 def _spacing_px(board: Board, places: Complexes) -> float:
@@ -122,7 +173,7 @@ def _is_inside(places: Complexes, picture: Floats) -> Floats:
 def _half_disc() -> Floats:
     steps = (np.arange(-_SAMPLES_PER_RADIUS, _SAMPLES_PER_RADIUS) + 0.5) / _SAMPLES_PER_RADIUS
     square = np.dstack(np.meshgrid(steps, steps[_SAMPLES_PER_RADIUS:])).reshape(-1, 2)
-    return square[np.hypot(*square.T) < 1]
+    return np.asarray(square[np.hypot(*square.T) < 1])
 
 
 def _towards_symmetry(values: Floats, window: Floats, weights: Floats) -> tuple[Complexes, Floats, Floats]:
@@ -144,21 +195,16 @@ def _towards_symmetry(values: Floats, window: Floats, weights: Floats) -> tuple[
     return solution[:, 0, 0] + 1j * solution[:, 1, 0], pattern / contrast, asymmetry
 
 
-def _is_chequered(board: Board, pattern: Floats, weights: Floats) -> bool:
-    """A lattice of wires or of dots has saddles too, but they do not part four equal quadrants."""
-    ideal = np.tanh(4 * _half_disc()).prod(1) * (-1) ** board.cells.sum(1, keepdims=True)
-    likeness = (weights * pattern * ideal).sum(1) / np.sqrt((weights * ideal**2).sum(1) * weights.sum(1))
-    likeness *= np.sign(likeness.sum())
-    # Where the squares meet the margin is half a corner, which would pass for one more row.
-    edges = likeness.reshape(board.rows, board.columns)
-    worst_edge = min(np.median(edges[[0, -1]], axis=1).min(), np.median(edges[:, [0, -1]], axis=0).min())
-    return bool(np.median(likeness) > _MIN_CHEQUERED and worst_edge > _MIN_EDGE and likeness.min() > _MIN_CORNER)
+def _likeness_to_corners(board: Board, settled: _Settled) -> Floats:
+    ideal, weights = np.tanh(4 * _half_disc()).prod(1) * (-1) ** board.cells.sum(1, keepdims=True), settled.weights
+    likeness = (weights * settled.pattern * ideal).sum(1) / np.sqrt((weights * ideal**2).sum(1) * weights.sum(1))
+    return np.asarray(likeness * np.sign(likeness.sum()))
 
 
-def _is_dotted(pattern: Floats) -> bool:
-    """Discs stand alone on an even ground. The gaps between them, which form a grid too, run into each other."""
+def _isolation(pattern: Floats) -> float:
+    """1 for discs alone on an even ground. The gaps between them, or a lattice's knots, run into each other."""
     distance = np.hypot(*_half_disc().T) * _DISC_WINDOW
     middle, rim = pattern[:, distance < 0.1].mean(1), pattern[:, distance > 0.46]
     depths = (middle[:, None] - rim) * np.sign(middle.sum())
     shallowest, deepest = np.percentile(depths, [10, 90], axis=1)
-    return bool(deepest.min() > 0 and np.median(shallowest / deepest) > 0.55)
+    return float(np.median(shallowest / deepest)) if deepest.min() > 0 else 0.0

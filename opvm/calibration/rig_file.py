@@ -25,8 +25,8 @@ _PREAMBLE = """\
 # Lenses follow OpenCV's model, with pixel centres at whole numbers. Uncertainties are one standard deviation.
 # A point p in the thermal camera's frame is at rotation * p + translation in the visible camera's.
 """
-# OpenCV's header and tags, which no YAML parser accepts.
-_OPENCV_MARKS = re.compile(rb"%YAML:1\.\d|!!opencv-[\w-]+")
+# OpenCV's header and tags, which no YAML parser accepts, and the line that ends a printed ROS message.
+_FOREIGN_MARKS = re.compile(rb"%YAML:1\.\d|!!opencv-[\w-]+|\n---\s*\Z")
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def read_calibration(path: Path | str) -> Calibration:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         cause = "it is no calibration file" if path.exists() else "it does not exist"
         raise BadFileError(path, cause, "Name the YAML file that `opvm calibrate` wrote")
-    content = parse_yaml(_OPENCV_MARKS.sub(b"", path.read_bytes()), path)
+    content = parse_yaml(_FOREIGN_MARKS.sub(b"", path.read_bytes()), path)
     if isinstance(content, dict) and content.keys() & {"opvm_rig", "thermal"}:
         calibration = _from_rig_file(validated(_RigFile, content, path))
     else:

@@ -107,8 +107,10 @@ def _media(source: Path, spectrum: Spectrum) -> tuple[list[Photo], Path | None]:
 
 
 def _spectrum_of(photo: Photo, place: Sequence[str]) -> Spectrum | None:
-    folders = [reading[0] for part in reversed(place) if (reading := parse_folder_name(part))]
-    return photo.name.spectrum or next(iter(folders), None)
+    marks = [reading[0] for part in reversed(place) if (reading := parse_folder_name(part))]
+    if (info := photo.read_header()) and info.is_thermal is not None:
+        marks.append("thermal" if info.is_thermal else "visible")
+    return photo.name.spectrum or next(iter(marks), None)
 
 
 def _photo_view(photo: Photo, source: Path, spectrum: Spectrum, board: Board) -> View:
@@ -146,11 +148,13 @@ def _searched(view: View, picture: Pixels, board: Board) -> View:
 
 
 def _from_other_cameras(views: list[View]) -> dict[View, str]:
-    def camera(view: View) -> str:
-        return "{}x{}".format(*view.size_wh) + (f" from {view.serial}" if view.serial else "")
-
-    usual = max(counts := Counter(map(camera, views)), key=counts.__getitem__, default=None)
-    return {view: f"it is {camera(view)}, and most are {usual}" for view in views if camera(view) != usual}
+    faults: dict[View, str] = {}
+    sizes = {view: "{}x{}".format(*view.size_wh) for view in views}
+    serials = {view: view.serial for view in views if view.serial}
+    for what, own in (("size", sizes), ("camera's serial number", serials)):
+        for usual, _ in Counter(own.values()).most_common(1):
+            faults |= {view: f"its {what} is {own[view]}, not {usual}" for view in own if own[view] != usual}
+    return faults
 
 
 def _repeats(views: list[View], board: Board, limit: int) -> dict[View, str]:

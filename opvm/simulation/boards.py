@@ -11,6 +11,7 @@ from PIL.ExifTags import IFD, Base
 
 from opvm.arrays import Floats, Pixels
 from opvm.calibration.board import Board
+from opvm.calibration.lens import Lens
 from opvm.parallel import in_parallel
 from opvm.simulation.aircraft import MAKE, Aircraft, projected, rotation
 from opvm.simulation.cameras import _ir_pixels_in_rgb, automatic_span, white_hot
@@ -55,6 +56,13 @@ def write_board_photos(
     return photos
 
 
+def true_thermal_lens(aircraft: Aircraft) -> Lens:
+    """What a perfect calibration would find."""
+    size, focal = np.array(aircraft.ir_size_wh), aircraft.ir_focal_px
+    cx, cy = ((size - 1) / 2 + size[0] * np.array(aircraft.principal_offset)).tolist()
+    return Lens(aircraft.ir_size_wh, focal, focal, cx, cy, (*aircraft.radial, *aircraft.tangential, 0.0))
+
+
 def board_pose(aircraft: Aircraft, board: Board, aim: tuple[float, float], rng: np.random.Generator) -> Floats:
     """The homography from the board's points to visible pixels. An aim of 1 goes as far as both frames allow."""
     in_rgb = _ir_pixels_in_rgb(aircraft)
@@ -80,7 +88,7 @@ def thermal_view(aircraft: Aircraft, board: Board, pose: Floats, rng: np.random.
     ink, to_texels = _artwork(board)
     where = cv2.perspectiveTransform(_ir_pixels_in_rgb(aircraft), to_texels @ np.linalg.inv(pose))
     rows, columns = ink.shape
-    down, across = np.ogrid[: 1 : rows * 1j, : 1 : columns * 1j]  # type: ignore[misc]
+    down, across = np.linspace(0, 1, rows)[:, None], np.linspace(0, 1, columns)
     lamp = np.exp(-((across - rng.uniform(0.3, 0.7)) ** 2) / 0.3) * np.exp(-((down - rng.uniform(0.3, 0.7)) ** 2) / 0.4)
     warmth = (3 + 9 * lamp + (2.5 + lamp) * ink).astype(np.float32)
     warmth = cv2.GaussianBlur(warmth, (0, 0), 0.04 * _TEXELS)  # heat creeps across the edges
