@@ -8,7 +8,11 @@ import pandas as pd
 
 from opvm.dataset import layout
 from opvm.dataset.disk import write_whole
-from opvm.labels.boxes import Box
+from opvm.errors import BadFileError
+from opvm.labels.boxes import Box, clip_boxes
+from opvm.labels.class_lists import find_class_list, read_class_list
+from opvm.labels.class_maps import ClassMap
+from opvm.labels.files import decode
 from opvm.labels.yolo import format_yolo, parse_yolo
 from opvm.yaml_files import to_yaml
 
@@ -35,10 +39,19 @@ def labels_on_disk(folder: Path, ids: Collection[str]) -> dict[str, bytes]:
 
 
 def parse_edited(folder: Path, edited: Mapping[str, bytes], classes: Sequence[str]) -> dict[str, list[Box]]:
-    return {
-        id_: parse_yolo(data.decode("utf-8-sig", "replace"), classes, folder / layout.label_path(id_))
-        for id_, data in edited.items()
-    }
+    """Label files that someone changed in place. LabelImg numbers them by the classes.txt that it leaves there."""
+    paths = {pair_id: folder / layout.label_path(pair_id) for pair_id in edited}
+    class_list = find_class_list(folder / layout.LABELS)
+    own = ClassMap().with_classes(classes)
+    names = read_class_list(class_list, paths.values()) if class_list else classes
+    names = [own[name] or name if name in own else name for name in names]
+    found = {}
+    for pair_id, path in paths.items():
+        labels = parse_yolo(decode(edited[pair_id], path), names, path)
+        for row in labels.bad_rows:
+            raise BadFileError(path, f"on line {row.line} {row.cause} ({row.found})", "Correct or delete that line")
+        found[pair_id] = clip_boxes(labels.boxes).boxes
+    return found
 
 
 def write_lists(folder: Path, pairs: pd.DataFrame, classes: Sequence[str]) -> None:

@@ -1,6 +1,16 @@
-"""The one box type."""
+"""The one box type, and what every label format's reader gives back."""
 
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
+
+from opvm.arrays import Size
+
+Edges = tuple[float, float, float, float]  # left, top, right, bottom
+
+_ROUNDING = 2e-6  # six decimals can put an edge this far outside the image
 
 
 class Box(NamedTuple):
@@ -11,3 +21,126 @@ class Box(NamedTuple):
     cy: float
     w: float
     h: float
+    corners: tuple[float, ...] | None = None  # an oriented box's x1, y1 ... x4, y4, also as fractions
+
+    def edges(self, size_wh: Size = (1, 1)) -> Edges:
+        """In pixels from the image's outer corner; by default as fractions."""
+        x, y = size_wh
+        return (
+            (self.cx - self.w / 2) * x,
+            (self.cy - self.h / 2) * y,
+            (self.cx + self.w / 2) * x,
+            (self.cy + self.h / 2) * y,
+        )
+
+    def corner_pixels(self, size_wh: Size) -> list[float]:
+        """x1, y1 ... x4, y4 of the oriented box, or else of the upright one."""
+        left, top, right, bottom = self.edges()
+        corners = (left, top, right, top, right, bottom, left, bottom) if self.corners is None else self.corners
+        return [value * size_wh[place % 2] for place, value in enumerate(corners)]
+
+
+class BadRow(NamedTuple):
+    """A row or object that gives no box. `cause` is a fixed phrase, so rows can be counted by it."""
+
+    path: Path
+    line: int | None  # None in JSON, where `found` names the entry
+    cause: str
+    found: str
+
+    def __str__(self) -> str:
+        return f"{self.path}{f', line {self.line}' if self.line else ''}: {self.cause} ({self.found})"
+
+
+@dataclass(slots=True)
+class ImageLabels:
+    """One image's boxes as its file has them: they may still cross the edge (see `clip_boxes`)."""
+
+    image: str  # the image's file name as the labels state it, or the label file's own
+    boxes: list[Box] = field(default_factory=list)
+    size_wh: Size | None = None  # as the labels state it
+    bad_rows: list[BadRow] = field(default_factory=list)
+
+
+class NoBoxError(ValueError):
+    """Numbers that make no box. The message is the cause for a `BadRow`."""
+
+
+class Clipped(NamedTuple):
+    boxes: list[Box]
+    clipped: int  # how many of them crossed the edge
+    outside: int  # how many others lay wholly outside, and are left out
+
+
+def number(value: object) -> float:
+    """A coordinate as a file holds it: a number, or text with either decimal mark."""
+    try:
+        return float(value if isinstance(value, int | float) else str(value).replace(",", "."))
+    except (ValueError, OverflowError):
+        raise NoBoxError("a value is not a number") from None
+
+
+def box_from_edges(label: str, edges: Sequence[float], size_wh: Size = (1, 1)) -> Box:
+    """From left, top, right and bottom in pixels. Raises NoBoxError."""
+    (left, top, right, bottom), (x, y) = edges, size_wh
+    if not math.isfinite(left + top + right + bottom):
+        raise NoBoxError("a value is not a number")
+    if right < left or bottom < top:
+        raise NoBoxError("the size is negative")
+    if right == left or bottom == top:
+        raise NoBoxError("the size is zero")
+    return Box(label, (left + right) / 2 / x, (top + bottom) / 2 / y, (right - left) / x, (bottom - top) / y)
+
+
+def box_from_polygon(label: str, points: Sequence[float], size_wh: Size = (1, 1)) -> Box:
+    """The upright box around x1, y1, x2, y2 ... in pixels. Four points are kept as `corners`. Raises NoBoxError."""
+    if not math.isfinite(sum(points)):
+        raise NoBoxError("a value is not a number")
+    xs, ys = points[::2], points[1::2]
+    box = box_from_edges(label, (min(xs), min(ys), max(xs), max(ys)), size_wh)
+    corners = tuple(value / size_wh[place % 2] for place, value in enumerate(points))
+    return box._replace(corners=corners) if len(points) == 8 else box
+
+
+def turned_corners(edges: Edges, degrees: float, pivot: complex) -> list[float]:
+    """x1, y1 ... x4, y4 of a rectangle that is turned clockwise on the screen."""
+    left, top, right, bottom = edges
+    turn = 1j ** (degrees % 360 / 90)
+    upright = complex(left, top), complex(right, top), complex(right, bottom), complex(left, bottom)
+    turned = [pivot + (corner - pivot) * turn for corner in upright]
+    return [value for corner in turned for value in (corner.real, corner.imag)]
+
+
+def in_crop(box: Box, size_wh: Size, crop: Edges) -> Box:
+    """The box as fractions of a crop of its image, which is given in pixels. It is not clipped."""
+    starts = crop[0] / size_wh[0], crop[1] / size_wh[1]
+    gains = size_wh[0] / (crop[2] - crop[0]), size_wh[1] / (crop[3] - crop[1])
+    points = (box.cx, box.cy, *(() if box.corners is None else box.corners))
+    cx, cy, *corners = ((value - starts[place % 2]) * gains[place % 2] for place, value in enumerate(points))
+    return Box(box.label, cx, cy, box.w * gains[0], box.h * gains[1], tuple(corners) or None)
+
+
+def clip_boxes(boxes: Iterable[Box]) -> Clipped:
+    """Cut upright boxes at the image's edge. `corners` keep the object's whole shape."""
+    kept, clipped, outside = [], 0, 0
+    for box in boxes:
+        _, cx, cy, w, h, _ = box
+        if w / 2 - _ROUNDING <= cx <= 1 + _ROUNDING - w / 2 and h / 2 - _ROUNDING <= cy <= 1 + _ROUNDING - h / 2:
+            kept.append(box)
+            continue
+        left, top, right, bottom = (min(max(edge, 0.0), 1.0) for edge in box.edges())
+        if min(right - left, bottom - top) > _ROUNDING:
+            kept.append(box_from_edges(box.label, (left, top, right, bottom))._replace(corners=box.corners))
+            clipped += 1
+        else:
+            outside += 1
+    return Clipped(kept, clipped, outside)
+
+
+def stated_size(width: object, height: object) -> Size | None:
+    """An image's size as a label file gives it. Tools write 0, or nothing, when they do not know."""
+    try:
+        size = round(number(width)), round(number(height))
+    except (ValueError, OverflowError):
+        return None
+    return size if min(size) > 0 else None

@@ -1,22 +1,97 @@
-"""YOLO label files: a row a box, `class cx cy w h`."""
+"""YOLO label files: a row a box, `class cx cy w h`, or `class x1 y1 ... x4 y4` for an oriented one."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from opvm.errors import BadFileError
-from opvm.labels.boxes import Box
+from opvm.labels.boxes import BadRow, Box, ImageLabels, NoBoxError, box_from_edges, box_from_polygon, number
+from opvm.labels.files import decode, read_bytes
+
+UNLISTED_ID = "the class id is not in the class list"
+
+_LARGEST_FRACTION = 2  # a box may cross the edge, but larger numbers are pixels or per cent
+_SPACES = re.compile(r"[\s;|\"]+")
+_SPACES_OR_COMMAS = re.compile(r"[\s;|\",]+")
+_NUMERIC = re.compile(r"[-+]?[.,]?\d[\d.,eE+-]*")
 
 
-def parse_yolo(text: str, classes: Sequence[str], path: Path) -> list[Box]:
-    boxes = []
-    for number, line in enumerate(text.splitlines(), 1):
-        if fields := line.split():
+def read_yolo(path: Path, classes: Sequence[str]) -> ImageLabels:
+    return parse_yolo(decode(read_bytes(path), path), classes, path)
+
+
+def parse_yolo(text: str, classes: Sequence[str], path: Path) -> ImageLabels:
+    """`classes` names the ids; an empty name is an id that is not in use. `path` is only for messages."""
+    labels = ImageLabels(path.name)
+    title: BadRow | None = None
+    for line_number, line in enumerate(text.splitlines(), 1):
+        if box := _plain_row(line, classes):
+            labels.boxes.append(box)
+        elif fields := split_row(line):
             try:
-                boxes.append(Box(classes[int(fields[0])], *map(float, fields[1:])))
-            except (ValueError, IndexError, TypeError) as error:
-                raise BadFileError(path, f"line {number} is no YOLO row", "Correct it") from error
-    return boxes
+                labels.boxes.append(_any_row(fields, classes))
+            except NoBoxError as error:
+                bad_row = BadRow(path, line_number, str(error), line.strip()[:80])
+                if labels.boxes or sum(bool(_NUMERIC.fullmatch(field)) for field in fields) > 1 or line[0].isdigit():
+                    labels.bad_rows.append(bad_row)
+                else:
+                    title = title or bad_row
+    if title and not labels.boxes and not labels.bad_rows:  # words alone do not say that nothing is there
+        labels.bad_rows.append(title)
+    return labels
 
 
-def format_yolo(boxes: Iterable[Box], class_ids: Mapping[str, int]) -> str:
+def split_row(line: str) -> list[str]:
+    """A comma parts fields unless something else does, which makes it the decimal mark."""
+    line = line.partition("#")[0].replace("\N{MINUS SIGN}", "-").strip("\ufeff\x1a")
+    fields = [field.strip(",") for field in _SPACES.split(line) if field.strip(",")]
+    return fields if len(fields) >= 4 else [field for field in _SPACES_OR_COMMAS.split(line) if field]
+
+
+def format_yolo(boxes: Iterable[Box], class_ids: Mapping[str, int], *, oriented: bool = False) -> str:
+    """Single spaces and no blank line, as LabelImg needs. Oriented corners are written as they are, not clipped."""
+    if oriented:
+        rows = ([class_ids[box.label], *(f"{value:.6f}" for value in box.corner_pixels((1, 1)))] for box in boxes)
+        return "".join(" ".join(map(str, row)) + "\n" for row in rows)
     return "".join(f"{class_ids[box.label]} {box.cx:.6f} {box.cy:.6f} {box.w:.6f} {box.h:.6f}\n" for box in boxes)
+
+
+def _plain_row(line: str, classes: Sequence[str]) -> Box | None:
+    """The quick way for nearly every row."""
+    try:
+        first, a, b, c, d = line.split()
+        label, cx, cy, w, h = classes[int(first)], float(a), float(b), float(c), float(d)
+    except (ValueError, IndexError):
+        return None
+    is_plain = label and first[0] != "-" and 0 <= cx <= 1 and 0 <= cy <= 1 and 0 < w <= 1 and 0 < h <= 1
+    return Box(label, cx, cy, w, h) if is_plain else None
+
+
+def _any_row(fields: list[str], classes: Sequence[str]) -> Box:
+    if len(fields) < 5:
+        raise NoBoxError("there are too few fields")
+    if len(fields) % 2 == 0:
+        raise NoBoxError("there are too many fields")
+    values = [number(field) for field in fields[1:]]
+    if len(values) == 4:
+        cx, cy, w, h = values
+        box_from_edges("", (cx, cy, cx + w, cy + h))
+        box = Box("", cx, cy, w, h)
+    else:
+        box = box_from_polygon("", values)
+    if max(map(abs, values)) > _LARGEST_FRACTION:
+        raise NoBoxError("the values are pixels, not fractions of the image")
+    left, top, right, bottom = box.edges()
+    if min(right, bottom) <= 0 or max(left, top) >= 1:
+        raise NoBoxError("the box lies outside the image")
+    return box._replace(label=_label(fields[0], classes))
+
+
+def _label(field: str, classes: Sequence[str]) -> str:
+    if not _NUMERIC.fullmatch(field) and field in classes:
+        return field
+    class_id = number(field)
+    if not class_id.is_integer():
+        raise NoBoxError("the class id is not a whole number")
+    if not 0 <= class_id < len(classes) or not classes[int(class_id)]:
+        raise NoBoxError(UNLISTED_ID)
+    return classes[int(class_id)]

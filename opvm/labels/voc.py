@@ -1,0 +1,100 @@
+"""Pascal VOC: an XML file an image, with upright boxes (`bndbox`) or four corners (`polygon`) in pixels."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from opvm.arrays import Size
+from opvm.errors import BadFileError
+from opvm.labels.boxes import (
+    BadRow,
+    Box,
+    ImageLabels,
+    NoBoxError,
+    box_from_edges,
+    box_from_polygon,
+    number,
+    stated_size,
+)
+from opvm.labels.files import element_lines, parse_xml, read_bytes
+
+_EDGES = ("xmin", "ymin", "xmax", "ymax")
+_CORNERS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
+
+
+def read_voc(path: Path, size_wh: Size | None = None, *, one_based: bool = False) -> ImageLabels:
+    return parse_voc(read_bytes(path), path, size_wh, one_based=one_based)
+
+
+def parse_voc(data: bytes, path: Path, size_wh: Size | None = None, *, one_based: bool = False) -> ImageLabels:
+    """`size_wh`, the real image's, goes before the size that the file states.
+
+    A box's numbers are its outer edges, as LabelImg and FLIR write them. With `one_based` they are its first and last
+    pixels counted from 1, as in the VOC challenge.
+    """
+    root = parse_xml(data, path)
+    if root.tag != "annotation":
+        raise BadFileError(path, f"it starts with <{root.tag[:40]}>, so it is not Pascal VOC", "Check the file")
+    size = root.find("size")
+    stated = None if size is None else stated_size(size.findtext("width"), size.findtext("height"))
+    labels = ImageLabels((root.findtext("filename") or "").strip(), size_wh=stated)
+    lines: dict[Element, int] = {}
+    for thing in root.findall("object"):
+        name = (thing.findtext("name") or "").strip()
+        try:
+            labels.boxes.append(_box(thing, name, size_wh or stated, int(one_based)))
+        except NoBoxError as error:
+            lines = lines or element_lines(data, root)
+            values = [(part.text or "").strip() for part in thing.iter() if part.tag in (*_EDGES, *_CORNERS)]
+            labels.bad_rows.append(BadRow(path, lines[thing], str(error), " ".join([name, *values])[:80]))
+    return labels
+
+
+def format_voc(image: str, size_wh: Size, boxes: Iterable[Box], *, one_based: bool = False, depth: int = 3) -> str:
+    """An oriented box gets a `polygon` beside its `bndbox`. Numbers have decimals only where they need them."""
+    root = Element("annotation")
+    _add(root, {"filename": image})
+    _add(SubElement(root, "size"), {"width": size_wh[0], "height": size_wh[1], "depth": depth})
+    for box in boxes:
+        thing = SubElement(root, "object")
+        _add(thing, {"name": box.label, "pose": "Unspecified", "truncated": 0, "difficult": 0})
+        left, top, right, bottom = box.edges(size_wh)
+        edges = left + one_based, top + one_based, right, bottom
+        _add(SubElement(thing, "bndbox"), dict(zip(_EDGES, map(_short, edges), strict=True)))
+        if box.corners is not None:
+            corners = (_short(value + one_based) for value in box.corner_pixels(size_wh))
+            _add(SubElement(thing, "polygon"), dict(zip(_CORNERS, corners, strict=True)))
+    indent(root)
+    return tostring(root, encoding="unicode") + "\n"
+
+
+def _box(thing: Element, name: str, size_wh: Size | None, origin: int) -> Box:
+    upright, polygon = thing.find("bndbox"), thing.find("polygon")
+    if not name:
+        raise NoBoxError("the object has no name")
+    if size_wh is None:
+        raise NoBoxError("the image's size is not stated")
+    oriented = None
+    if polygon is not None and len(polygon):
+        values = [part.text for part in polygon.iter() if part.tag[0] in "xy"]
+        in_order = [polygon.findtext(tag) for tag in _CORNERS]
+        values = in_order if len(values) == 8 and None not in in_order else values
+        if len(values) < 6 or len(values) % 2:
+            raise NoBoxError("there are too few fields")
+        oriented = box_from_polygon(name, [number(value) - origin for value in values], size_wh)
+    if upright is not None and len(upright):
+        left, top, right, bottom = (number(upright.findtext(tag)) for tag in _EDGES)
+        box = box_from_edges(name, (left - origin, top - origin, right, bottom), size_wh)
+        return box._replace(corners=oriented.corners) if oriented else box
+    if oriented is None:
+        raise NoBoxError("the object is a point" if thing.find("point") is not None else "the object has no box")
+    return oriented
+
+
+def _add(parent: Element, children: dict[str, object]) -> None:
+    for tag, value in children.items():
+        SubElement(parent, tag).text = str(value)
+
+
+def _short(pixels: float) -> str:
+    return f"{round(pixels, 2) + 0.0:.2f}".rstrip("0").rstrip(".")
