@@ -1,0 +1,1 @@
+"""Which frames are worth keeping, and which split each pair goes to."""

@@ -1,0 +1,76 @@
+"""Choosing the distinct, usable frames of a recording as they stream past."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from opvm.curation.changes import MIN_NEW_VIEW, compare
+from opvm.curation.glances import Glance
+from opvm.curation.quality import with_issues
+
+Key = TypeVar("Key")
+
+_SHARPER = 1.02  # less than this is the encoder's whim
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Key]):
+    key: Key
+    duplicate_of: Key | None = None  # always a frame that is kept
+    quality_issue: str | None = None
+
+    @property
+    def is_kept(self) -> bool:
+        return self.duplicate_of is None and self.quality_issue is None
+
+
+@dataclass
+class _Run(Generic[Key]):
+    """Frames that show the same thing."""
+
+    first: Glance
+    best: Glance
+    best_key: Key
+    others: list[Key] = field(default_factory=list)
+
+    def outcomes(self) -> Iterator[Outcome[Key]]:
+        yield Outcome(self.best_key)
+        yield from (Outcome(key, duplicate_of=self.best_key) for key in self.others)
+
+
+def select(
+    frames: Iterable[tuple[Key, Glance]],
+    *,
+    min_new_view: float = MIN_NEW_VIEW,
+    photos: bool = False,
+    on_dropped: Callable[[Key], object] = lambda key: None,
+) -> Iterator[Outcome[Key]]:
+    """One outcome for each frame. The frames come in shooting order, and so do the outcomes of those that are kept.
+
+    Which frame of a run is the sharpest is known only when the run ends, and its duplicates' outcomes follow it then.
+    `on_dropped` hears of each frame as soon as it cannot be kept any more, so that at most three frames are ever
+    undecided: the best of the run, the one being judged, and the one after it.
+    """
+
+    def repeats(kept: Glance, new: Glance) -> bool:
+        return compare(kept, new, min_new_view=min_new_view).is_duplicate(min_new_view, photos=photos)
+
+    run: _Run[Key] | None = None
+    for key, glance, issue in with_issues(frames):
+        if issue:
+            on_dropped(key)
+            yield Outcome(key, quality_issue=issue)
+        elif run is None or not repeats(run.best, glance):
+            if run:
+                yield from run.outcomes()
+            run = _Run(glance, glance, key)
+        else:
+            # A sharper frame takes over only while it also stands for the run's first, so slow drift cannot chain.
+            if glance.sharpness > _SHARPER * run.best.sharpness and (
+                run.best is run.first or repeats(glance, run.first)
+            ):
+                run.best, run.best_key, key = glance, key, run.best_key
+            run.others.append(key)
+            on_dropped(key)
+    if run:
+        yield from run.outcomes()

@@ -1,0 +1,1 @@
+"""Work on a stored dataset: finding duplicates, splitting and checking."""
