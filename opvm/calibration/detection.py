@@ -15,6 +15,7 @@ from opvm.calibration.refining import refine
 # The longer side of the pictures that are searched.
 _SMALLEST_SEARCH, _LARGEST_SEARCH = 56, 1400
 _ENLARGE_BELOW = 400
+_CHANCE_POINTS = 9  # a building's windows can make a grid this small
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ def find_board(picture: Pixels, wanted: Board) -> Sighting | None:
     for level in _levels(values):
         scale_x, scale_y = values.shape[1] / level.shape[1], values.shape[0] / level.shape[0]
         for grid in find_grids(find_features(level), wanted):
-            if grid.board != wanted and best and len(grid.places) <= len(best.points):
+            if grid.board != wanted and len(grid.places) <= (len(best.points) if best else _CHANCE_POINTS):
                 continue
             rough = (grid.places.real + 0.5) * scale_x - 0.5 + 1j * ((grid.places.imag + 0.5) * scale_y - 0.5)
             if (places := refine(values, Grid(grid.board, rough), is_expected=grid.board == wanted)) is None:

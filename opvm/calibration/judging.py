@@ -60,6 +60,7 @@ def judge(board: Floats, fit: LensFit, terms: Floats, uncertainty: Uncertainty, 
     tilt = float(np.degrees(np.arccos(np.abs(normals @ normals.T).min().clip(max=1))))
     where = f"in these parts: {', '.join(uncovered)}" if uncovered else "along its edges"
     lean = "Add views with the board leaning 30 to 45 degrees left, right, up and down"
+    loose_px = quality.correction_error_px
     findings = [
         (-tilt, [-limit for limit in _TILT_DEG], f"The board's tilt varies by only {tilt:.0f} degrees. {lean}."),
         (
@@ -73,9 +74,9 @@ def judge(board: Floats, fit: LensFit, terms: Floats, uncertainty: Uncertainty, 
             f"The focal length is uncertain by {sigmas[0] / abs(terms[0]):.0%}. {lean}, close to the camera.",
         ),
         (
-            quality.correction_error_px / max(size_wh),
+            loose_px / max(size_wh),
             _CORRECTION_SHARE,
-            f"The correction is uncertain by {quality.correction_error_px:.1f} px. Add tilted views all over the frame.",
+            f"The correction is uncertain by {loose_px:.1f} px. Add tilted views all over the frame.",
         ),
         (
             quality.rms_px / fit.spacing_px,
