@@ -142,6 +142,15 @@ class Writer:
         waiting.mkdir(parents=True, exist_ok=True)
         write_whole(waiting / name, data, durable=True)
 
+    def withdraw(self, paths: Collection[str]) -> None:
+        """Delete stored files at once, as the commit that would have used them will not come."""
+        for path in paths:
+            (self.path / path).unlink(missing_ok=True)
+        for folder in self._folders.values():
+            with suppress(OSError):
+                folder.rmdir()
+        self._folders.clear()
+
     def discard(self, paths: Collection[str]) -> None:
         """Delete stored files once the commit that stops using them has gone through."""
         self._obsolete += paths

@@ -1,0 +1,122 @@
+"""From a source's labels to a dataset's boxes, counting each one that is lost on the way."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from opvm.adapters.intake import Taken
+from opvm.adapters.offers import Offer
+from opvm.errors import OpvmError
+from opvm.labels.boxes import Box, ImageLabels, box_from_polygon, clip_boxes, in_crop
+from opvm.labels.class_maps import ClassMap
+
+_HARMLESS = "the size is zero"
+
+
+@dataclass
+class BoxTally:
+    dropped: Counter[str] = field(default_factory=Counter)  # by reason
+    clipped: int = 0
+    bad_rows: list[str] = field(default_factory=list)
+
+
+class BoxIntake:
+    """Names go through the source's own spelling and classes, then the user's map, then the dataset's spelling."""
+
+    def __init__(self, offer: Offer, class_map: ClassMap | None, dataset_classes: Sequence[str]) -> None:
+        self._offer, self.class_map = offer, class_map
+        self._spelling = ClassMap().with_classes([*dataset_classes, *(class_map.classes if class_map else ())])
+        self._has_names = not all(name.isdecimal() for name in self._spelling.classes)
+        self._targets: dict[str, str | None] = {}
+        self._reasons: dict[str, str] = {}
+        self.tally = BoxTally()
+        for name in offer.classes.classes:
+            self._resolve(name)
+
+    @property
+    def dataset_classes(self) -> list[str]:
+        return self._spelling.classes
+
+    @property
+    def labelled_classes(self) -> list[str]:
+        return [name for name in self.dataset_classes if name in self._targets.values()]
+
+    def read(self, taken: Taken) -> tuple[list[Box], str | None]:
+        """The boxes on the stored images, and the reason for a review if there is one. Raises BadFileError."""
+        labelling = taken.pair.labelling
+        assert labelling is not None
+        is_thermal = labelling.drawn_on == "ir"
+        size, other = (taken.rgb_size_wh, taken.ir_size_wh)[:: -1 if is_thermal else 1]
+        orientation = taken.orientations[is_thermal]
+        labels = labelling.read(size)
+        boxes = labels.boxes
+        if labels.size_wh and labels.size_wh != size:
+            if orientation > 4 and labels.size_wh == size[::-1]:  # drawn in a tool that ignores EXIF rotation
+                labels = labelling.read(labels.size_wh)
+                boxes = [_turned(box, orientation) for box in labels.boxes]
+            elif labels.size_wh == other and not self._offer.crops:
+                labels = labelling.read(other)
+                boxes = labels.boxes
+        if crop := self._offer.crops.get(size):
+            boxes = [in_crop(box, size, crop) for box in boxes]
+        return self.settle(boxes, labels), self._doubt(labels)
+
+    def settle(self, boxes: Sequence[Box], labels: ImageLabels) -> list[Box]:
+        """Rename and clip the boxes that came from `labels`."""
+        named = []
+        for box in boxes:
+            target = self._targets[box.label] if box.label in self._targets else self._resolve(box.label)
+            if target is None:
+                self.tally.dropped[self._reasons[box.label]] += 1
+            else:
+                named.append(box if target == box.label else Box(target, *box[1:]))
+        clipped = clip_boxes(named)
+        self.tally.clipped += clipped.clipped
+        if clipped.outside:
+            self.tally.dropped["the box lies outside the image"] += clipped.outside
+        for row in labels.bad_rows:
+            self.tally.dropped[row.cause] += 1
+            self.tally.bad_rows.append(str(row))
+        return clipped.boxes
+
+    def _doubt(self, labels: ImageLabels) -> str | None:
+        """A public set's faults are known and part of its published scores. A user's may hide an object."""
+        rows = [row for row in labels.bad_rows if row.cause != _HARMLESS]
+        if self._offer.is_public or not rows:
+            return None
+        return f"{rows[0].path.name}, line {rows[0].line}: {rows[0].cause}"
+
+    def _resolve(self, name: str) -> str | None:
+        own, offer = self._offer.classes, self._offer
+        is_known = name in own or not offer.is_public
+        target = own.with_classes([name])[name] if is_known else None
+        self._reasons[name] = f"the class {name!r} is {'left out' if is_known else 'unknown'}"
+        if self.class_map and (mapped := next((one for one in (target, name) if one and one in self.class_map), None)):
+            target = self.class_map[mapped]
+        elif self.class_map and target:
+            raise OpvmError(
+                f"{offer.root} has the class {name!r}, which the class map does not know. "
+                "Give a map with --classes that lists it under a class or under `drop`."
+            )
+        elif target and target.isdecimal() and not own.classes:
+            if self._has_names and target not in self._spelling:
+                raise OpvmError(
+                    f"The labels in {offer.root} have no class list, so their ids cannot be matched with the dataset's "
+                    "classes. Write the names in a file, one a line, and give it as --class-list."
+                )
+            self._spelling = self._spelling.with_classes(map(str, range(int(target))))  # each id keeps its number
+            self._targets |= {str(lower): str(lower) for lower in range(int(target))}
+        if target:
+            self._spelling = self._spelling.with_classes([target])
+            target = self._spelling[target]
+        self._targets[name] = target
+        return target
+
+
+def _turned(box: Box, orientation: int) -> Box:
+    """From the stored picture onto the upright one, for the EXIF orientations that swap width and height."""
+    points = box.corner_pixels((1, 1))
+    xs = [1 - x if orientation in (7, 8) else x for x in points[::2]]
+    ys = [1 - y if orientation in (6, 7) else y for y in points[1::2]]
+    turned = box_from_polygon(box.label, [value for point in zip(ys, xs, strict=True) for value in point])
+    return turned if box.corners else turned._replace(corners=None)

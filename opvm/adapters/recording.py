@@ -1,0 +1,112 @@
+"""Putting an import's source, files, pairs and labels into the dataset's next state."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from opvm.adapters.box_intake import BoxIntake
+from opvm.adapters.intake import Taken
+from opvm.adapters.offers import Offer, OfferedPair
+from opvm.dataset.manifest import Source
+from opvm.dataset.sources import FileState, add_source, as_text, record_files, relative_to_source
+from opvm.dataset.writing import Writer
+from opvm.errors import BadFileError
+from opvm.flights.pairing import LeftOut
+from opvm.labels.boxes import Box
+
+IMPORTED = "imported"  # the label_origin
+
+
+class Recorder:
+    def __init__(self, writer: Writer, kind: str, offer: Offer, boxes: BoxIntake) -> None:
+        self._writer, self._kind, self._offer, self.boxes = writer, kind, offer, boxes
+        self.source = ""
+        self.left_out = list(offer.left_out)
+        self.ids: list[str] = []  # of every pair of the source so far, new or not
+        self.added = 0
+        self._offered = 0
+
+    def name_source(self, digests: Iterable[str]) -> str:
+        if not self.source:
+            offer = self._offer
+            source = Source(kind=self._kind, location=as_text(str(offer.root)), infrared=offer.infrared)
+            self.source = add_source(self._writer, as_text(offer.name) or self._kind, source, digests)
+            stored = self._writer.manifest.sources[self.source]
+            stored.terms = offer.terms or stored.terms
+            if offer.settled:
+                stored.details["choices"] = dict(offer.settled)
+            if self.boxes.class_map:
+                stored.details["class_map"] = asdict(self.boxes.class_map)
+        return self.source
+
+    def record(self, batch: Sequence[Taken]) -> None:
+        seen = {path: one for taken in batch for path, one in taken.seen.items()}
+        self.name_source(one.digest for one in seen.values())
+        rows = [
+            taken.row | self._placed(taken.pair, self._offered + place)
+            for place, taken in enumerate(batch)
+            if taken.row
+        ]
+        self._offered += len(batch)
+        whole = [taken for taken in batch if not taken.faults]
+        self.added += sum(taken.row is not None for taken in whole)
+        self.left_out += [LeftOut(path, why, state) for taken in batch for path, (state, why) in taken.faults.items()]
+        if rows:
+            pairs, own = self._writer.pairs, {row["rgb_file"] for row in rows} | {row["id"] for row in rows}
+            # The record of a broken file gives way when the file is tried again.
+            tried_again = pairs["id"].isin(own) | ((pairs["source"] == self.source) & pairs["rgb_file"].isin(own))
+            gone = tried_again & pairs["rgb_path"].isna()
+            unchanged = set(pairs["id"][gone]) & {row["id"] for row in rows if "skipped" in row}
+            rows = [row for row in rows if row["id"] not in unchanged]
+            self._writer.add_rows("pairs", rows, replacing=gone & ~pairs["id"].isin(unchanged))
+        labels: dict[str, tuple[list[Box], str | None]] = {}
+        for taken in whole:
+            try:
+                if taken.pair.labelling:
+                    labels[taken.id] = self.boxes.read(taken)
+            except BadFileError as error:
+                self.left_out.append(LeftOut(error.path, error.cause, "unreadable"))
+        self.annotate({taken.id: taken.pair for taken in whole}, labels)
+        used: dict[Path, tuple[FileState, str]] = dict.fromkeys(seen, ("used", ""))
+        record_files(self._writer, self.source, used | self.unused_files(), seen)
+
+    def unused_files(self) -> dict[Path, tuple[FileState, str]]:
+        return {one.path: (one.kind, as_text(one.reason)) for one in self.left_out}
+
+    def annotate(self, pairs: Mapping[str, OfferedPair], labels: Mapping[str, tuple[list[Box], str | None]]) -> None:
+        """Give pairs the source's labels, splits and groups, except where someone has worked on them since."""
+        writer = self._writer
+        self.ids += pairs
+        stored = writer.pairs[writer.pairs["id"].isin(pairs.keys())]
+        changes: dict[str, dict[str, Any]] = {}
+        boxes = {}
+        states = zip(
+            stored["id"].tolist(),
+            stored["label_origin"].fillna("").tolist(),
+            stored["split"].isna().tolist(),
+            strict=True,
+        )
+        for pair_id, origin, is_unsplit in states:
+            pair, change = pairs[pair_id], changes.setdefault(pair_id, {})
+            if is_unsplit and (pair.split or pair.group):
+                change |= {"split": pair.split, "group": pair.group}
+            if pair.labelling and pair_id in labels and origin in ("", IMPORTED):
+                boxes[pair_id], change["label_issue"] = labels[pair_id]
+                if not origin:
+                    change["labelled_on"] = pair.labelling.drawn_on
+        writer.update_pairs(changes)
+        if boxes:
+            manifest, source = writer.manifest, writer.manifest.sources[self.source]
+            manifest.classes = list(self.boxes.dataset_classes)
+            labelled = {*self.boxes.labelled_classes, *(source.labelled_classes or ())}
+            source.labelled_classes = [name for name in manifest.classes if name in labelled]
+            writer.set_labels(boxes, IMPORTED)
+
+    def _placed(self, pair: OfferedPair, sequence: int) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "sequence": sequence,
+            "rgb_file": relative_to_source(self._writer, self.source, pair.rgb),
+            "ir_file": relative_to_source(self._writer, self.source, pair.ir),
+        }

@@ -1,0 +1,83 @@
+"""Lists of the images in each split: train.txt, val.txt and test.txt, and names like them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from opvm.adapters.offers import OfferedPair
+from opvm.adapters.tree import Tree, read_tree, split_named
+from opvm.errors import BadFileError, OpvmError
+from opvm.imaging.stills import IMAGE_SUFFIXES
+from opvm.labels.files import MAX_SET_FILE_BYTES, decode, read_bytes
+
+Key = Callable[[str], str | None]  # from a file's stem to what all the files of its pair share
+
+_LIST_NAME = re.compile(r"(align_|(rgb|ir|vis|visible|infrared|thermal)[_-])?[a-z]+([_-](list|set|rgb|ir|vis)|\d{4})?")
+
+
+def find_lists(tree: Tree, named: Path | None = None) -> dict[Path, str]:
+    """Each list's split. `named` is the user's folder of lists, which goes before those in the source."""
+    entries = read_tree(named).indexes(".txt") if named else tree.indexes(".txt")
+    lists = {
+        entry.path: split
+        for entry in entries
+        if (split := split_named(entry.stem)) and (named or _LIST_NAME.fullmatch(entry.stem.lower()))
+    }
+    if named and not lists:
+        raise BadFileError(named, "it holds no train.txt, val.txt or test.txt", "Name the folder that has the lists")
+    return lists
+
+
+def listed_paths(path: Path) -> list[list[str]]:
+    """Each line's folders and, last, its stem. Lines come as bare names, file names or paths of any system."""
+    found = []
+    for line in decode(read_bytes(path, MAX_SET_FILE_BYTES), path).splitlines():
+        *folders, name = line.strip().strip(',;"').strip().replace("\\", "/").split("/")
+        stem, dot, extension = name.rpartition(".")
+        if name and not name.startswith("#"):
+            found.append([*folders, stem if dot + extension.lower() in IMAGE_SUFFIXES else name])
+    return found
+
+
+def split_by_lists(pairs: Sequence[OfferedPair], lists: Mapping[Path, str], key: Key) -> int:
+    """Give the listed pairs their splits, and say how many those are. A pair in both held-out lists is `val`."""
+    by_key = defaultdict(list)
+    for pair in pairs if lists else ():
+        for own in {key(pair.rgb.stem), key(pair.ir.stem)} - {None}:
+            by_key[own].append(pair)
+    claims: dict[Path, tuple[str, Path]] = {}
+    for path, split in sorted(lists.items(), key=lambda item: item[1]):
+        for *folders, stem in listed_paths(path):
+            if pair_ := _meant(by_key.get(key(stem), []), folders, stem, split, path):
+                earlier, where = claims.get(pair_.rgb, (split, path))
+                if earlier != split and "train" in (earlier, split):
+                    raise OpvmError(
+                        f"{stem} is in both {where} and {path}, so a score would be measured on training images. "
+                        "Take it out of one of them, or give other lists with --splits."
+                    )
+                claims[pair_.rgb], pair_.split = (split, path), split
+    return len(claims)
+
+
+def apply_lists(pairs: Sequence[OfferedPair], tree: Tree, named: Path | None, key: Key) -> None:
+    """The user's own lists replace every other split."""
+    for pair in pairs if named else ():
+        pair.split = None
+    if not split_by_lists(pairs, find_lists(tree, named), key) and named:
+        raise BadFileError(named, "its lists name none of the images", f"Write a name a line, such as {pairs[0].name}")
+
+
+def _meant(
+    namesakes: Sequence[OfferedPair], folders: Iterable[str], stem: str, split: str, path: Path
+) -> OfferedPair | None:
+    if len(namesakes) <= 1:
+        return namesakes[0] if namesakes else None
+    stated = {folder.lower() for folder in folders}
+    scores = [
+        (len(stated & {part.lower() for part in (*pair.rgb.parts, *pair.ir.parts)}), pair.split == split)
+        for pair in namesakes
+    ]
+    if scores.count(max(scores)) > 1:
+        raise BadFileError(path, f"several pairs are called {stem}", "Write each line as a path with its folders")
+    return namesakes[scores.index(max(scores))]
