@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from opvm.building.build import build as build
     from opvm.dataset.reading import Dataset as Dataset
     from opvm.errors import BadFileError as BadFileError
     from opvm.errors import OpvmError as OpvmError
@@ -19,6 +20,7 @@ _HOMES = {
     "Dataset": "dataset.reading",
     "OpvmError": "errors",
     "Registration": "registration.verdicts",
+    "build": "building.build",
     "decide": "review.deciding",
     "read_telemetry": "flights.telemetry",
     "register": "registration.pictures",

@@ -33,14 +33,15 @@ class Source(_Entry):
 class StoredRig(_Entry):
     """A rig as one flight, or a calibration, showed it."""
 
-    aircraft: str | None  # a serial number or the user's name for it; None is never lent
-    source: str
+    aircraft: str  # a serial number, the user's name for it, or else its card's
+    source: str  # the flight
     ir_size_wh: tuple[int, int]
     rgb_size_wh: tuple[int, int]
     zoom: str = ""  # what the files say of focal lengths and zoom
-    transform: dict[str, float]
-    error_px: float
-    pairs: int
+    transform: dict[str, float] | None = None  # None while the flight's pairs wait for a rig
+    error_px: float | None = None
+    pairs: int = 0  # that it was solved from
+    calibrated: bool = False
     rgb_lens: Lens | None = None  # the visible lens that the written pairs are corrected for
 
 

@@ -16,17 +16,19 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     size: tuple[Side, Side] | None = None  # width, height; None follows the cameras
-    max_error_px: float = Field(2.0, gt=0)
+    max_error_px: float = Field(default=2.0, gt=0)
     error_grid: Literal["thermal", "output"] = "thermal"  # whose pixels max_error_px counts
-    jpeg_quality: int = Field(95, ge=50, le=100)
+    jpeg_quality: int = Field(default=95, ge=50, le=100)
     height_range_m: tuple[float, float] | None = None
-    min_new_view: float = Field(0.2, gt=0, le=1)  # the share of a view that must be new for a frame to be kept
-    max_pairs_per_second: float = Field(2.0, gt=0, le=60)
+    min_new_view: float = Field(default=0.2, gt=0, le=1)  # the share of a view that must be new for a frame to be kept
+    max_pairs_per_second: float = Field(default=2.0, gt=0, le=60)
 
     @model_validator(mode="after")
-    def _range_rises(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.height_range_m and self.height_range_m[0] >= self.height_range_m[1]:
             raise ValueError("height_range_m must be [lowest, highest]")
+        if self.error_grid == "thermal" and self.max_error_px > 2:
+            raise ValueError("max_error_px can be at most 2 thermal pixels")
         return self
 
 

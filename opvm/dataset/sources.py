@@ -9,7 +9,7 @@ from opvm.dataset.manifest import Source
 from opvm.dataset.writing import Writer
 from opvm.flights.content import file_digest
 from opvm.parallel import in_parallel
-from opvm.progress import Progress, silent
+from opvm.progress import Progress, counting, silent
 
 FileState = Literal["used", "spare", "unpaired", "unreadable"]
 
@@ -36,11 +36,7 @@ def see_files(writer: Writer, paths: Collection[Path], progress: Progress = sile
         except OSError:  # whoever opens it next names the fault
             return Seen(f"unreadable {path.name}", 0, 0)
 
-    found = {}
-    for path, seen in zip(paths, in_parallel(see, paths), strict=True):
-        found[path] = seen
-        progress("Reading", len(found), len(paths))
-    return found
+    return dict(zip(paths, counting(in_parallel(see, paths), "Reading", len(paths), progress), strict=True))
 
 
 def add_source(writer: Writer, name: str, source: Source, digests: Iterable[str]) -> str:

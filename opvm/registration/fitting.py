@@ -6,7 +6,7 @@ import numpy as np
 
 from opvm.arrays import Floats
 from opvm.registration.ties import Ties
-from opvm.registration.transform import SIMILARITY, Transform
+from opvm.registration.transform import Transform
 
 # How far each parameter strays from zero among real rigs. Shift, scale and roll are free.
 ANY_RIG_SIGMA = np.array([10, 10, 10, 10, 0.015, 0.006, 0.012, 0.012, 0.08, 0.03, 0.006, 0.006])
@@ -66,9 +66,7 @@ class Fit:
 
 def any_rig(transform: Transform, sigma: Floats = ANY_RIG_SIGMA) -> Knowledge:
     """What is known of a rig before any picture is seen: its lens and tilt are modest."""
-    mean = np.zeros(len(sigma))
-    mean[SIMILARITY] = transform.parameters[SIMILARITY]
-    return Knowledge.around(mean, np.diag(sigma**2))
+    return Knowledge.around(transform.through(transform.calibrated).parameters, np.diag(sigma**2))
 
 
 def fit(ties: Ties, start: Transform, prior: Knowledge, slacks: Floats) -> Fit:

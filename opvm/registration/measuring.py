@@ -69,7 +69,8 @@ def search(views: Views, sweeps: Sequence[Sweep]) -> Match | None:
                 break
             if best >= CLEAR_EVIDENCE and any(_is_near(candidate.transform, one.transform, 0.03) for one in fits):
                 continue
-            refined = _refine(views, candidate.transform, any_rig(candidate.transform), to_beat=best)
+            start = candidate.transform.through(views.calibrated)
+            refined = _refine(views, start, any_rig(start), to_beat=best)
             fits += [refined] if refined else []
         fits.sort(key=lambda one: -one.evidence)
         if fits and fits[0].evidence >= CLEAR_EVIDENCE and agreement(fits[0]) >= _FIRM_AGREEMENT:

@@ -50,7 +50,17 @@ def register_rig(pairs: Iterable[tuple[Picture, Picture]], *, progress: Progress
 
 def cameras_of(*infos: PhotoInfo) -> Hashable:
     """What, in the photos' headers, tells one rig from another."""
-    return tuple((info.model, info.serial, f"{info.focal_mm:.1f}", f"{info.zoom or 1:.2f}") for info in infos)
+    return tuple((info.model, info.serial, zoom_of(info)) for info in infos)
+
+
+def zoom_of(info: PhotoInfo) -> str:
+    focal = info.focal_35mm if np.isnan(info.focal_mm) else info.focal_mm
+    return describe_zoom(focal, info.zoom or 1)
+
+
+def describe_zoom(focal_mm: float, zoom: float) -> str:
+    parts = [f"{focal_mm:.1f}mm"] * bool(focal_mm > 0) + [f"x{zoom:.2f}"] * bool(abs(zoom - 1) > 0.005)
+    return "".join(parts)
 
 
 def as_thermal(ir: Picture) -> Thermal:

@@ -66,6 +66,16 @@ def widest_play(transform: Transform) -> Floats:
     return _play(_WIDEST_PLAY, transform)
 
 
+def lent_rig(transforms: Sequence[Transform], errors_px: Sequence[float], pairs: int) -> Rig:
+    """The rig to expect on a new flight, from those that earlier flights or a calibration showed."""
+    transform = transforms[0].with_parameters(np.mean([one.parameters for one in transforms], 0))
+    if any(Pose.of(one).gap(Pose.of(transforms[0])) > 1 for one in transforms):
+        transform = transforms[0]  # the payload has changed, and a mean would fit no flight
+    error = float(np.hypot(_scatter(transform, transforms), np.median(errors_px)))
+    covariance = widest_play(transform) / 16 + np.diag(np.minimum(ANY_RIG_SIGMA, 0.05) / 5) ** 2
+    return Rig(transform, covariance, _play(_USUAL_PLAY, transform), error, pairs)
+
+
 def solve_rig(matches: Sequence[Match]) -> tuple[Rig, list[Placed]]:
     """Solve the rig and its play by expectation-maximisation, and then each pair's small correction."""
     reference = max(matches, key=lambda match: match.evidence).transform
@@ -81,8 +91,8 @@ def solve_rig(matches: Sequence[Match]) -> tuple[Rig, list[Placed]]:
         each = own + Knowledge.around(whole.mean, play)
         moves = each.mean - whole.mean
         play = (2 * usual + moves.T @ moves + each.covariance.sum(0)) / (2 + len(matches))
-        # A lens or tilt term that the footage does not ask for is held near zero, where it adds no noise.
-        asked = (whole.mean**2 + np.diag(whole.covariance))[4:].reshape(-1, 2)
+        # A lens or tilt term that the footage does not ask for is held in place, where it adds no noise.
+        asked = ((whole.mean - reference.calibrated) ** 2 + np.diag(whole.covariance))[4:].reshape(-1, 2)
         asked[[0, 1, 3]] = asked[[0, 1, 3]].mean(1, keepdims=True)
         sigma[4:] = np.sqrt(0.8 * asked.ravel() + 0.2 * (0.1 * ANY_RIG_SIGMA[4:]) ** 2)
 
@@ -95,8 +105,7 @@ def solve_rig(matches: Sequence[Match]) -> tuple[Rig, list[Placed]]:
         placed.append(place(match, whole - its_part, (cautious - its_part).covariance, play))
 
     count = len(matches)
-    strays = np.array([transform.distance_to(pair.transform) for pair in placed])
-    scatter = np.sqrt((np.sum(strays**2) * (count + 1) / count + 1) / max(count - 1, 1))
+    scatter = _scatter(transform, [pair.transform for pair in placed])
     misfit = np.median([match.held_out_px for match in matches])
     error = float(np.linalg.norm([scatter, misfit, spread_px(transform, cautious.covariance)]))
     evidence = float(np.median([match.evidence for match in matches]))
@@ -112,6 +121,12 @@ def place(match: Match, rig: Knowledge, rig_covariance: Floats, play: Floats) ->
     transform = match.transform.with_parameters((match.knowledge + rig.blurred(play)).mean)
     covariance = np.linalg.inv(match.knowledge.information + np.linalg.inv(rig_covariance + play))
     return Placed(transform, float(np.hypot(match.held_out_px, spread_px(transform, covariance))))
+
+
+def _scatter(mean: Transform, seen: Sequence[Transform]) -> float:
+    """How far one more would lie from the mean of those seen, in thermal pixels. From one alone, 1 is assumed."""
+    squares = sum(mean.distance_to(one) ** 2 for one in seen)
+    return float(np.sqrt((squares * (len(seen) + 1) / len(seen) + 1) / max(len(seen) - 1, 1)))
 
 
 def _log_likelihood(match: Match, prior: Knowledge) -> float:

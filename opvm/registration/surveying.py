@@ -28,6 +28,7 @@ class Shot:
 
     load: Callable[[], Views | None]  # None: its files cannot be read
     cameras: Hashable = None
+    lent_rig: Callable[[Views], Rig | None] = lambda _: None  # what is known of them from elsewhere
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Measurement:
     rgb_clarity: float
     ir_clarity: float
     cameras: Hashable  # the shot's, and both pictures' sizes
+    lent: Rig | None
     tried: frozenset[int] = frozenset()  # the first member of each mature cluster that it was matched against
 
     @property
@@ -78,7 +80,9 @@ def survey(shots: Sequence[Shot], progress: Progress) -> tuple[list[Measurement 
             cameras = (shots[index].cameras, views.ir_size_wh, views.rgb_size_wh)
             near = [(abs(at - index).min(), cluster, rig) for cluster, at, rig in places if cluster.cameras == cameras]
             near = sorted(near, key=lambda one: one[0] / np.sqrt(one[2].pairs))[:_HINTS]
-            found = _measure(views, [rig for _, _, rig in near], cameras, before)
+            lent = shots[index].lent_rig(views)
+            hints = [rig for _, _, rig in near] or ([lent] if lent else [])
+            found = _measure(views, hints, Measurement(None, *_clarities(views, hints), cameras, lent), before)
             return replace(found, tried=frozenset(_name(c) for _, c, rig in near if rig.pairs >= _MATURE_PAIRS))
 
         for count, (index, found) in enumerate(zip(batch, in_parallel(measure, batch), strict=True), done + 1):
@@ -131,13 +135,15 @@ def _batches(count: int) -> Iterator[list[int]]:
         size = min(start, _LARGEST_BATCH)
 
 
-def _measure(views: Views, hints: Sequence[Rig], cameras: Hashable, before: Measurement | None) -> Measurement:
-    """Try the nearest rigs, and search only where none of them explains the pair."""
+def _clarities(views: Views, hints: Sequence[Rig]) -> tuple[float, float]:
+    """Of the visible and the thermal picture, within the common view if a rig says where that is."""
     ir_points = hints[0].transform.common_points if hints else lattice(views.ir_size_wh, 12)
     rgb_points = hints[0].transform.forward(ir_points) if hints else lattice(views.rgb_size_wh, 12)
-    seen = Measurement(
-        None, clarity(views.rgb, (rgb_points + 0.5) / views.rgb_shrink), clarity(views.ir, ir_points), cameras
-    )
+    return clarity(views.rgb, rgb_points / views.rgb_shrink), clarity(views.ir, ir_points)
+
+
+def _measure(views: Views, hints: Sequence[Rig], seen: Measurement, before: Measurement | None) -> Measurement:
+    """Try the nearest rigs, and search only where none of them explains the pair."""
     best: Match | None = None
     for rig in hints:
         found = follow(views, rig.transform, rig.expects())

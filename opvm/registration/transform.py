@@ -21,7 +21,7 @@ PARAMETERS = (
 LOG_SCALE, ROLL = 2, 3
 SHIFT, SIMILARITY = slice(0, 2), slice(0, 4)
 HALF_PIXEL = 0.5 + 0.5j
-_KNOT_PX = 8
+_KNOT_PX = 12
 
 
 def to_complex(points: ArrayLike) -> Complexes:
@@ -69,6 +69,7 @@ class Transform:
     parameters: Floats
     ir_size_wh: Size
     rgb_size_wh: Size
+    calibrated: Floats | float = 0.0  # the parameters that a fit stays near where the pictures do not say
 
     @classmethod
     def similarity(cls, ir_size_wh: Size, rgb_size_wh: Size, centre: complex, scale: float, roll: float) -> "Transform":
@@ -82,6 +83,12 @@ class Transform:
             roll,
         )
         return cls(parameters, ir_size_wh, rgb_size_wh)
+
+    def through(self, calibrated: Floats | float) -> "Transform":
+        """This similarity, seen through a calibrated lens."""
+        parameters = np.zeros(len(PARAMETERS)) + calibrated
+        parameters[SIMILARITY] = self.parameters[SIMILARITY]
+        return replace(self, parameters=parameters, calibrated=calibrated)
 
     def with_parameters(self, parameters: Floats) -> "Transform":
         return replace(self, parameters=parameters)

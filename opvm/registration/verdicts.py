@@ -84,9 +84,10 @@ def register_shots(shots: Sequence[Shot], progress: Progress = silent) -> list[R
             # In a picture of nothing but lamps, a search finds some pose where they fit.
             if match and match.is_usable and not (found.is_blind and match.searched):
                 near = nearest_cluster(clusters, found.cameras, match)
-                results[index] = _weak(match, rig_of[id(near)] if near else None)
+                results[index] = _weak(match, rig_of[id(near)] if near else None if match.searched else found.lent)
             else:
-                results[index] = _unmatched(found, _neighbouring_rigs(index, taught.get(found.cameras, [])))
+                rigs = _neighbouring_rigs(index, taught.get(found.cameras, []))
+                results[index] = _unmatched(found, _or_lent(rigs, found.lent))
     return [results[index].limited_to(ERROR_LIMIT_PX) for index in range(len(shots))]
 
 
@@ -129,6 +130,13 @@ def _unmatched(found: Measurement, rigs: Sequence[Rig]) -> Registration:
     if blank_thermal or found.rgb_clarity < _DIM_CLARITY:
         return carried_by(rig, rig.error_px, "it takes the rig's transform, which its pictures do not confirm")
     return Registration("reject", np.inf, "the two pictures do not match, at the rig's position or any other", guess)
+
+
+def _or_lent(own: list[Rig], lent: Rig | None) -> list[Rig]:
+    """A lent rig serves where the flight shows none, or too little of one that agrees with it."""
+    if lent and all(rig.pairs < PAIRS_TO_VOUCH and rig.transform.distance_to(lent.transform) < 2 for rig in own):
+        return [lent]
+    return own
 
 
 def _neighbouring_rigs(index: int, taught: Sequence[tuple[int, Rig]]) -> list[Rig]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from opvm.arrays import Complexes, Pixels, Size
+from opvm.arrays import Complexes, Floats, Pixels, Size
 from opvm.registration.fields import orientation_field, pooled
 from opvm.registration.transform import HALF_PIXEL, Transform, dense_map
 
@@ -62,6 +62,7 @@ class Views:
         self.rgb, self.ir, self.rgb_shrink = Pyramid(rgb), Pyramid(ir), rgb_shrink
         self.ir_size_wh: Size = (ir.shape[1], ir.shape[0])
         self.rgb_size_wh: Size = rgb_size_wh or (rgb.shape[1], rgb.shape[0])
+        self.calibrated: Floats | float = 0.0  # see Transform
         self._ir_fields: dict[float, Complexes] = {}
 
     def finest_step(self, transform: Transform) -> float:

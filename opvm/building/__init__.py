@@ -1,0 +1,1 @@
+"""`opvm build`: takes a flight through every stage and into a dataset."""

@@ -1,0 +1,115 @@
+"""The build: sources in, a dataset out."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from opvm.building.cards import Flight, flights_in, named_flight
+from opvm.building.flights import add_flight
+from opvm.building.job import Job, SkippedFile
+from opvm.building.summary import BuildResult, summarise
+from opvm.building.videos import VideoOptions
+from opvm.building.waiting import register_waiting
+from opvm.calibration.rig_file import read_calibration
+from opvm.dataset.settings import Recipe, read_recipe, settled
+from opvm.dataset.writing import writing
+from opvm.errors import OpvmError
+from opvm.flights.telemetry import read_track
+from opvm.progress import Progress, silent
+
+PathLike = str | os.PathLike[str]
+
+
+def build(
+    sources: PathLike | Iterable[PathLike],
+    output: PathLike,
+    *,
+    rgb: PathLike | None = None,
+    ir: PathLike | None = None,
+    log: PathLike | None = None,
+    calib: PathLike | None = None,
+    labels: Iterable[PathLike] = (),
+    recipe: PathLike | None = None,
+    rig: str | None = None,
+    offset_s: float | None = None,
+    ir_fps: float | None = None,
+    min_new_view: float | None = None,
+    count: int | None = None,
+    tags: Mapping[str, str] | None = None,
+    progress: Progress = silent,
+) -> BuildResult:
+    """Add flights to a dataset, making it if need be. The keywords are the options of `opvm build`.
+
+    Each flight is committed on its own, and what the dataset has already is not built again.
+    """
+    flights = _flights([sources] if isinstance(sources, str | os.PathLike) else list(sources), rgb, ir)
+    if not all(math.isfinite(number) for number in (offset_s, ir_fps) if number is not None):
+        raise OpvmError("The offset and the frame rate must be finite numbers.")
+    options = VideoOptions(offset_s, ir_fps, read_track(Path(log)) if log else None)
+    calibration = read_calibration(Path(calib)) if calib else None
+    plan = read_recipe(Path(recipe)) if recipe else Recipe()
+    asked = plan.asked() | ({} if min_new_view is None else {"min_new_view": min_new_view})
+    with writing(Path(output), "build", create=True) as writer:
+        settings = writer.manifest.settings = settled(writer.manifest.settings, asked, writer.path)
+        writer.manifest.classes = list(dict.fromkeys([*writer.manifest.classes, *plan.classes]))
+        job = Job(writer, settings, progress, calibration, rig, tags or {})
+        if (log or offset_s is not None) and not any(flight.videos for flight in flights):
+            job.notes.append("--log and --offset are for video, so they were not used.")
+        before = set(writer.pairs["id"])
+        names: list[str] = []
+        cards: dict[Path, str] = {}
+        for flight in flights:
+            if name := add_flight(job, flight, cards, options):
+                names += [name] * (name not in names)
+                register_waiting(job)
+                writer.commit()
+        if not names:
+            raise OpvmError(_nothing_found(flights, job.skipped))
+        result = summarise(job, names, len(set(writer.pairs["id"]) - before))
+    if not (result.new_pairs == 0 or result.written or result.counts["duplicate"] or result.waiting_for_rig):
+        raise OpvmError(_nothing_kept(result))
+    return result
+
+
+def _flights(sources: Sequence[PathLike], rgb: PathLike | None, ir: PathLike | None) -> list[Flight]:
+    if (rgb is None) != (ir is None):
+        raise OpvmError("--rgb and --ir go together. Name both cameras' files, or neither.")
+    if rgb is None or ir is None:
+        if not sources:
+            raise OpvmError("There is nothing to build. Give a folder as copied off the card, or --rgb and --ir.")
+        return [flight for source in sources for flight in flights_in(Path(source))]
+    # The named files are often those of the SOURCE whose names do not tell, which is then not searched as well.
+    inside = [Path(source) for source in sources if Path(source, rgb).exists() and not Path(rgb).exists()]
+    rgb, ir = (Path(*inside[:1], path) for path in (rgb, ir))
+    others = [source for source in sources if not rgb.resolve().is_relative_to(Path(source).resolve())]
+    return [named_flight(rgb, ir), *(flight for source in others for flight in flights_in(Path(source)))]
+
+
+def _nothing_found(flights: Sequence[Flight], skipped: Sequence[SkippedFile]) -> str:
+    places = ", ".join(dict.fromkeys(str(flight.root) for flight in flights)) or "the source"
+    return "\n".join(
+        [
+            f"No pair of visible and thermal files could be used in {places}.",
+            *_listed(skipped),
+            "If the names do not tell which camera made a file, name them with --rgb and --ir.",
+        ]
+    )
+
+
+def _nothing_kept(result: BuildResult) -> str:
+    causes = [f"  {count}: {cause}" for reasons in result.reasons.values() for cause, count in reasons.items()]
+    return "\n".join(
+        [
+            f"No pair could be built from {', '.join(result.flights)}.",
+            *causes,
+            *_listed(result.skipped_files),
+            *result.notes,
+            f"{result.dataset} records them, with previews. Registration needs detail that both cameras see.",
+        ]
+    )
+
+
+def _listed(skipped: Sequence[SkippedFile]) -> list[str]:
+    more = [f"  ... and {len(skipped) - 8} more"] * (len(skipped) > 8)
+    return [*(f"  {one.path}: {one.reason}" for one in skipped[:8]), *more]

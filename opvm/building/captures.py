@@ -1,0 +1,51 @@
+"""A visible and a thermal frame of one moment, whether they are photos or come from video."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from opvm.arrays import Pixels
+from opvm.imaging.stills import read_thermal, read_visible
+from opvm.imaging.thermal import Thermal
+from opvm.registration.pictures import views_of
+from opvm.registration.views import Views
+
+
+class Frames(Protocol):
+    """Pixels, read when asked for. Each method may raise BadFileError, and threads may call them."""
+
+    def thermal(self) -> Thermal: ...
+
+    def views(self, thermal: Thermal) -> Views: ...
+
+    def visible(self, step: float) -> tuple[Pixels, int]:
+        """RGB with the detail for samples `step` pixels apart, and by how much it is reduced."""
+
+
+@dataclass(frozen=True)
+class Cameras:
+    aircraft: str
+    zoom: str  # what the files say of focal lengths and zoom
+
+
+@dataclass(frozen=True)
+class Capture:
+    row: dict[str, Any]  # its columns so far
+    cameras: Cameras
+    frames: Frames
+
+
+@dataclass(frozen=True)
+class PhotoFrames:
+    rgb: Path
+    ir: Path
+
+    def thermal(self) -> Thermal:
+        return read_thermal(self.ir)
+
+    def views(self, thermal: Thermal) -> Views:
+        return views_of(self.rgb, thermal)
+
+    def visible(self, step: float) -> tuple[Pixels, int]:
+        shrink = next(shrink for shrink in (8, 4, 2, 1) if shrink <= step or shrink == 1)
+        return read_visible(self.rgb, shrink=shrink), shrink

@@ -1,0 +1,122 @@
+"""What a user's sources hold, sorted into flights: one for each folder of pairs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opvm.errors import BadFileError, OpvmError
+from opvm.flights.footage import Footage
+from opvm.flights.listing import VIDEO_SUFFIXES, list_media
+from opvm.flights.names import Spectrum
+from opvm.flights.pairing import Found, LeftOut, PhotoPair, find_pairs, pair_paths
+from opvm.flights.recordings import Clip, Recording, pair_clips, place_of
+from opvm.flights.stacks import NumberedFrames, TiffStack, page_count
+from opvm.flights.video import Video
+
+_LEAST_FRAMES = 10  # fewer loose pictures are photos, not a recording
+_NO_NAME = {"dcim", "images", "photos", "videos", "video"}
+
+
+@dataclass
+class Flight:
+    name: str
+    root: Path  # the source folder
+    card: Path  # flights of one card are of one aircraft
+    photos: list[PhotoPair] = field(default_factory=list)
+    videos: dict[Path, Spectrum | None] = field(default_factory=dict)
+    left_out: list[LeftOut] = field(default_factory=list)
+    frames: list[Path] = field(default_factory=list)  # thermal footage as one stack, or as numbered pictures
+
+    def recordings(self) -> tuple[list[Recording], list[LeftOut], list[Footage]]:
+        """Opens the footage, which the caller closes."""
+        clips, unreadable = [], []
+        for path, spectrum in [*self.videos.items(), *([(self.frames[0], "thermal")] if self.frames else [])]:
+            try:
+                clips.append(Clip(Video(path) if path in self.videos else _stack(self.frames), spectrum))  # type: ignore[arg-type]
+            except BadFileError as error:
+                unreadable.append(LeftOut(error.path, f"{error.cause}. {error.remedy}", "unreadable"))
+        if len(clips) == 2 and [clip.spectrum for clip in clips] == ["visible", "thermal"]:
+            return [Recording(clips[0], clips[1], 0.0)], unreadable, [clip.footage for clip in clips]
+        recordings, left_out = pair_clips(clips)
+        return recordings, unreadable + left_out, [clip.footage for clip in clips]
+
+
+def flights_in(source: Path) -> list[Flight]:
+    if source.is_file():
+        raise OpvmError(f"{source} is a file. Give the folder that holds both cameras' files, or use --rgb and --ir.")
+    root = source.resolve()
+    found = find_pairs(root)
+    flights: dict[Path, Flight] = {}
+
+    def flight_at(folder: Path) -> Flight:
+        parts = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
+        top = next((n for n, part in enumerate(parts) if part.lower() == "dcim"), len(parts))
+        return flights.setdefault(root.joinpath(*parts), Flight("", root, root.joinpath(*parts[:top])))
+
+    for pair in found.photos:
+        flight_at(root / pair.folder).photos.append(pair)
+    for video in found.videos:
+        flight_at(place_of(video) if video.parent != root else root).videos[video] = None
+    lone = [flight for flight in flights.values() if len(flight.videos) == 1]
+    if len(lone) == 1 and (frames := _footage_among(one.path for one in found.left_out if one.kind == "unpaired")):
+        lone[0].frames, lone[0].videos = frames, dict.fromkeys(lone[0].videos, "visible")
+    as_footage = {path for flight in lone for path in flight.frames}
+    for one in found.left_out:
+        if one.path not in as_footage:
+            home = next((folder for folder in one.path.parents if folder in flights), next(iter(flights), root))
+            flight_at(home).left_out.append(one)
+    for folder, flight in flights.items():
+        parts = [_name_of(root), *(folder.relative_to(root).parts if len(flights) > 1 else ())]
+        flight.name = "-".join(part for part in parts if part.lower() != "dcim")
+    return list(flights.values())
+
+
+def named_flight(rgb: Path, ir: Path) -> Flight:
+    """The flight whose visible and thermal files or folders the user names."""
+    rgb, ir = rgb.absolute(), ir.absolute()
+    for path in (rgb, ir):
+        if not path.exists():
+            raise BadFileError(path, "it does not exist", "Check the path")
+    if rgb.is_file() and rgb.samefile(ir):
+        raise OpvmError(f"--rgb and --ir both name {rgb}. Give each camera's own file.")
+    flight = Flight(_name_of(rgb.resolve().parent), rgb.parent, rgb.parent)
+    visible, thermal = _videos_at(rgb), _videos_at(ir)
+    if not visible or rgb.samefile(ir):
+        found: Found = pair_paths(rgb, ir)
+        flight.photos, flight.left_out, flight.videos = found.photos, found.left_out, dict.fromkeys(found.videos)
+        return flight
+    flight.videos = {**dict.fromkeys(visible, "visible"), **dict.fromkeys(thermal, "thermal")}
+    if not thermal:
+        pictures = [ir] if ir.is_file() else [one.path for some in list_media(ir).photos.values() for one in some]
+        flight.frames = _footage_among(pictures)
+        if not flight.frames:
+            cause = f"it is no video, no TIFF stack and no folder of {_LEAST_FRAMES} or more numbered frames"
+            raise BadFileError(ir, cause, "Give the thermal recording that goes with the visible video")
+    elif rgb.is_dir() and ir.is_dir():
+        found = pair_paths(rgb, ir)
+        flight.photos, flight.left_out = found.photos, found.left_out
+    return flight
+
+
+def _videos_at(path: Path) -> list[Path]:
+    return list_media(path).videos if path.is_dir() else [path] * (path.suffix.lower() in VIDEO_SUFFIXES)
+
+
+def _footage_among(pictures: Iterable[Path]) -> list[Path]:
+    """The one TIFF stack, or the one folder of many frames, among these files."""
+    folders = defaultdict(list)
+    for path in pictures:
+        folders[path.parent].append(path)
+    found = [paths for paths in folders.values() if len(paths) >= _LEAST_FRAMES]
+    few = [path for paths in folders.values() if len(paths) < _LEAST_FRAMES for path in paths]
+    found += [[path] for path in few if page_count(path) >= _LEAST_FRAMES]
+    return found[0] if len(found) == 1 else []
+
+
+def _stack(frames: Sequence[Path]) -> Footage:
+    return TiffStack(frames[0]) if len(frames) == 1 else NumberedFrames(frames)
+
+
+def _name_of(folder: Path) -> str:
+    return next((part for part in reversed(folder.parts[1:]) if part.lower() not in _NO_NAME), "flight")

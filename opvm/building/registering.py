@@ -1,0 +1,93 @@
+"""Register a flight's captures, and work out each one's pixel grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opvm.arrays import Size
+from opvm.building.captures import Capture
+from opvm.building.job import Job, SkippedFile
+from opvm.building.rigs import RigStore
+from opvm.dataset.geometry import geometry_columns
+from opvm.errors import BadFileError
+from opvm.imaging.stretch import Levels, levels_of, steady_levels
+from opvm.registration.framing import Framing, frame
+from opvm.registration.surveying import Shot
+from opvm.registration.verdicts import Registration, register_shots
+from opvm.registration.views import Views
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A capture with all that writing it needs."""
+
+    capture: Capture
+    row: dict[str, Any]
+    framing: Framing | None = None  # None if it was rejected
+    levels: Levels | None = None  # for measured thermal values
+    needs_rig: bool = False
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    sizes: tuple[Size, Size]  # thermal, visible
+    ir_file_size_wh: Size
+    levels: Levels | None
+
+
+def plan(job: Job, source: str, captures: Sequence[Capture]) -> list[Planned]:
+    """Captures are in shooting order."""
+    rigs = RigStore(job, source, captures)
+    loaded: dict[int, _Loaded] = {}
+    faults: dict[int, BadFileError] = {}
+
+    def load(index: int) -> Views | None:
+        capture = captures[index]
+        try:
+            thermal = capture.frames.thermal()
+            views = capture.frames.views(thermal)
+        except BadFileError as error:
+            faults[index] = error
+            return None
+        rigs.prepare(capture.cameras, views)
+        levels = None if thermal.values.dtype == np.uint8 else levels_of(thermal.values)
+        loaded[index] = _Loaded((views.ir_size_wh, views.rgb_size_wh), thermal.file_size_wh, levels)
+        return views
+
+    shots = [Shot(partial(load, n), one.cameras, partial(rigs.lent, one.cameras)) for n, one in enumerate(captures)]
+    results = register_shots(shots, job.progress)
+    measured = {index: one.levels for index, one in sorted(loaded.items()) if one.levels}
+    steady = dict(zip(measured, steady_levels(list(measured.values())), strict=True))
+    return [
+        Planned(capture, capture.row | unreadable(job, faults[index]))
+        if index in faults
+        else _planned(job, rigs, capture, result, replace(loaded[index], levels=steady.get(index)))
+        for index, (capture, result) in enumerate(zip(captures, results, strict=True))
+    ]
+
+
+def unreadable(job: Job, error: BadFileError) -> dict[str, Any]:
+    job.skipped.append(SkippedFile(error.path, error.cause))
+    return {"skipped": f"a file cannot be read: {error.path.name}: {error.cause}"}
+
+
+def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, loaded: _Loaded) -> Planned:
+    row, framing = dict(capture.row), None
+    row["ir_file_width"], row["ir_file_height"] = loaded.ir_file_size_wh
+    row["rig"] = rigs.store(capture.cameras, loaded.sizes, result.rig) if result.rig or result.needs_rig else None
+    if result.verdict != "reject" and result.transform:
+        lens = job.writer.manifest.rigs[row["rig"]].rgb_lens if row["rig"] else None
+        framing = frame(result.transform, size_wh=job.settings.size, rgb_lens=lens)
+        if framing is None:
+            result = Registration("reject", np.inf, "the two cameras share too little of their views")
+    if framing:
+        enlargement = framing.enlargement if job.settings.error_grid == "output" else 1
+        result = result.limited_to(job.settings.max_error_px / enlargement)
+        row |= geometry_columns(framing)
+        row |= {"error_px": result.error_px, "error_output_px": result.error_px * framing.enlargement}
+        row["tie_points"] = result.tie_points
+    row |= {"verdict": result.verdict, "registration_issue": result.reason or None}
+    return Planned(capture, row, framing, loaded.levels, result.needs_rig)

@@ -1,0 +1,148 @@
+"""The rigs that a dataset stores, and lending them to flights that cannot show their own."""
+
+from collections import Counter
+from collections.abc import Sequence
+from threading import Lock
+
+import numpy as np
+
+from opvm.arrays import Size
+from opvm.building.captures import Cameras, Capture
+from opvm.building.job import Job
+from opvm.calibration.lens import Lens
+from opvm.dataset.manifest import StoredRig
+from opvm.errors import OpvmError
+from opvm.registration.calibrated import calibrated_transform, is_of_pair, lens_gap_px
+from opvm.registration.rig import Pose, Rig, lent_rig
+from opvm.registration.transform import PARAMETERS, Transform
+from opvm.registration.verdicts import ERROR_LIMIT_PX, PAIRS_TO_VOUCH
+from opvm.registration.views import Views
+
+UNNAMED = "card "  # begins the name of an aircraft that gave no serial number
+_Key = tuple[Cameras, Size, Size]
+
+
+class RigStore:
+    """The stored rigs, and the calibration if there is one, as one flight needs them."""
+
+    def __init__(self, job: Job, source: str, captures: Sequence[Capture]) -> None:
+        self._job, self._source, self._rigs = job, source, job.writer.manifest.rigs
+        # A calibration holds for one zoom, and does not say which. The flight's usual one is the likeliest.
+        self._usual = Counter(capture.cameras for capture in captures).most_common(1)[0][0] if captures else None
+        self._calibrated: dict[_Key, Transform | None] = {}
+        self._lent: dict[_Key, Rig | None] = {}
+        self._names: dict[tuple[_Key, Rig | None], str] = {}
+        self._lock = Lock()
+
+    def prepare(self, cameras: Cameras, views: Views) -> None:
+        key = (cameras, views.ir_size_wh, views.rgb_size_wh)
+        with self._lock:
+            if key not in self._lent:
+                self._calibrated[key] = self._calibrate(key)
+                self._lent[key] = self._lend(key)
+        if calibrated := self._calibrated[key]:
+            views.calibrated = calibrated.parameters
+
+    def lent(self, cameras: Cameras, views: Views) -> Rig | None:
+        return self._lent[cameras, views.ir_size_wh, views.rgb_size_wh]
+
+    def store(self, cameras: Cameras, sizes: tuple[Size, Size], rig: Rig | None) -> str:
+        """The name under which the manifest has this rig of the flight. With None, one that is yet to be found."""
+        key = (cameras, *sizes)
+        if (key, rig) not in self._names:
+            entry = self._entry(key, rig.transform if rig else None)
+            if rig:
+                is_own = rig is not self._lent[key]
+                entry.error_px, entry.pairs = round(rig.error_px, 3), rig.pairs if is_own else 0
+                entry.rgb_lens = self._lens_for(key, rig.transform)
+                if is_own and (calibrated := self._calibrated[key]):
+                    self._compare(rig, calibrated)
+            self._names[key, rig] = self._add(entry)
+        return self._names[key, rig]
+
+    def _calibrate(self, key: _Key) -> Transform | None:
+        cameras, ir_size, rgb_size = key
+        if self._job.calibration is None or cameras != self._usual:
+            return None
+        try:
+            calibration = self._job.calibration.scaled_to(ir_size, rgb_size)
+        except OpvmError as error:
+            raise OpvmError(f"{self._source}: {error}") from error
+        transform = calibrated_transform(calibration, rgb_size)
+        if is_of_pair(calibration):
+            entry = self._entry(key, transform)
+            entry.calibrated, entry.rgb_lens = True, calibration.rgb
+            entry.error_px = round(calibration.rig_error_px or 1.0, 3)
+            if not any(other.calibrated and other.transform == entry.transform for other in self._stored(key)):
+                self._add(entry)
+        return transform
+
+    def _lend(self, key: _Key) -> Rig | None:
+        """Flights show a rig as it flies, so a calibration counts only where there is none."""
+        stored = self._stored(key)[::-1]
+        flown = [entry for entry in stored if entry.pairs >= PAIRS_TO_VOUCH]
+        lenders = flown or [entry for entry in stored if entry.calibrated][:1] or [e for e in stored if e.pairs]
+        if not lenders:
+            return None
+        pairs = sum(PAIRS_TO_VOUCH if entry.calibrated else entry.pairs for entry in lenders)
+        return lent_rig([transform_of(entry) for entry in lenders], [e.error_px or 0 for e in lenders], pairs)
+
+    def _lens_for(self, key: _Key, transform: Transform) -> Lens | None:
+        """The calibrated visible lens, unless the footage is at another zoom."""
+        calibrated = [entry for entry in self._stored(key) if entry.calibrated]
+        fits = (
+            calibrated and abs(np.log(abs(Pose.of(transform_of(calibrated[-1])).turn / Pose.of(transform).turn))) < 0.05
+        )
+        return calibrated[-1].rgb_lens if fits else None
+
+    def _compare(self, rig: Rig, calibrated: Transform) -> None:
+        assert self._job.calibration
+        whole = is_of_pair(self._job.calibration)
+        gap = rig.transform.distance_to(calibrated) if whole else lens_gap_px(rig.transform, calibrated)
+        if gap > ERROR_LIMIT_PX:
+            cause = "the mount or the zoom has changed" if whole else "the visible lens bends too"
+            self._job.notes.append(
+                f"{self._source}: the footage contradicts the calibration by {gap:.1f} thermal px, and was followed. "
+                f"Either {cause}, or it is another camera's calibration."
+            )
+
+    def _stored(self, key: _Key) -> list[StoredRig]:
+        return [entry for entry in self._rigs.values() if key_of(entry) == key and entry.transform]
+
+    def _entry(self, key: _Key, transform: Transform | None) -> StoredRig:
+        cameras, ir_size, rgb_size = key
+        parameters = dict(zip(PARAMETERS, transform.parameters.round(7).tolist(), strict=True)) if transform else None
+        return StoredRig(
+            aircraft=cameras.aircraft,
+            source=self._source,
+            ir_size_wh=ir_size,
+            rgb_size_wh=rgb_size,
+            zoom=cameras.zoom,
+            transform=parameters,
+        )
+
+    def _add(self, entry: StoredRig) -> str:
+        names = (f"{self._source}/{number}" for number in range(1, len(self._rigs) + 2))
+        name = next(name for name in names if name not in self._rigs)
+        self._rigs[name] = entry
+        return name
+
+
+def key_of(entry: StoredRig) -> _Key:
+    return Cameras(entry.aircraft, entry.zoom), entry.ir_size_wh, entry.rgb_size_wh
+
+
+def transform_of(entry: StoredRig) -> Transform:
+    assert entry.transform
+    return Transform(np.array([entry.transform[name] for name in PARAMETERS]), entry.ir_size_wh, entry.rgb_size_wh)
+
+
+def aircraft_name(job: Job, serial: str | None, card: str) -> str:
+    """Whose rigs a flight may borrow. With no name and no serial number, only those from its own card."""
+    calibrated = job.calibration.serial if job.calibration else None
+    if serial and calibrated and serial != calibrated:
+        raise OpvmError(
+            f"The calibration is of the camera {calibrated}, and {card} was recorded by {serial}. "
+            "Use that camera's own calibration, or none."
+        )
+    return job.aircraft or serial or calibrated or UNNAMED + card

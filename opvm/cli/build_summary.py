@@ -1,0 +1,54 @@
+"""A build's closing lines."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from opvm.cli.output import counted, first_few
+
+if TYPE_CHECKING:
+    from opvm.building.summary import BuildResult
+
+_HEADINGS = {"review": "For review", "duplicate": "Duplicates", "low_quality": "Low quality", "rejected": "Rejected"}
+
+
+def describe_build(result: "BuildResult") -> Iterator[str]:
+    known = result.pairs - result.new_pairs
+    again = f" ({known:,} were in the dataset already)" if known else ""
+    yield f"Kept {result.counts['kept']:,} of {counted(result.pairs, 'pair')} from {', '.join(result.flights)}{again}."
+    for status, reasons in result.reasons.items():
+        for reason, count in reasons.items():
+            yield f"  {_HEADINGS[status]}: {count:,}, {reason}"
+    if math.isfinite(result.error_px.median):
+        thermal, output = result.error_px, result.error_output_px
+        yield (
+            f"Estimated error: median {thermal.median:.2f}, 95th percentile {thermal.p95:.2f} thermal px "
+            f"({output.median:.2f} and {output.p95:.2f} output px)."
+        )
+    timings = [
+        f"{one['ir']} starts at {one['offset_s']:.3f} s of the visible video, "
+        f"drift {(one['drift'] - 1) * 1e6:+.0f} ppm ({'as' if one['method'] == 'given' else 'from'} {one['method']})"
+        for one in result.timings
+    ]
+    yield from ["Clocks:", *first_few(timings, 4)] if timings else []
+    if result.skipped_files:
+        yield f"Skipped {counted(len(result.skipped_files), 'file')}:"
+        yield from first_few((f"{one.path}: {one.reason}" for one in result.skipped_files), 20)
+    yield from result.notes
+
+
+def next_steps(result: "BuildResult") -> Iterator[str]:
+    dataset = shlex.quote(str(result.dataset))
+    if result.waiting_for_rig:
+        yield (
+            f"Next: the dataset holds {counted(result.waiting_for_rig, 'dark pair')} until their rig is known. Build a "
+            "daylight flight of the same aircraft into it, or give --calib. Where the files have no serial number, "
+            "give both builds the same --rig NAME."
+        )
+    if result.counts["review"]:
+        yield f"Next: opvm review {dataset}"
+    if result.labelled < result.written:
+        yield f"Next: opvm export {dataset} --to labelimg -o DIR, label the pairs, then opvm merge {dataset} LABELS..."
+    elif result.written:
+        yield f"Next: opvm check {dataset}"

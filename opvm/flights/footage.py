@@ -1,0 +1,114 @@
+"""One camera's frames in order of time: a video file, a TIFF stack or numbered pictures."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import cv2
+import numpy as np
+
+from opvm.arrays import Floats, Indices, Pixels, Size
+from opvm.errors import BadFileError
+from opvm.imaging.palettes import Palette, find_palette
+from opvm.parallel import in_parallel
+
+Result = TypeVar("Result")
+_FRAMES_A_TASK = 48
+
+
+class Frame(Protocol):
+    @property
+    def is_measured(self) -> bool:
+        """Whether `grey` has more than 8 bits."""
+
+    def luma(self) -> Pixels:
+        """As `grey`, but quicker: its range may be a little narrower, and it may be a view of the decoder's memory."""
+
+    def grey(self) -> Pixels: ...
+
+    def rgb(self) -> Pixels: ...
+
+
+class Footage(ABC):
+    path: Path
+    files: Sequence[Path]
+    size_wh: Size  # upright
+    times_s: Floats  # each frame's presentation time, rising
+    keyframes: Indices  # where decoding can start
+    started_at: datetime | None = None
+    serial: str | None = None
+    frames_missing = 0  # that the header promises and the file lacks
+
+    def __len__(self) -> int:
+        return len(self.times_s)
+
+    @property
+    def frame_s(self) -> float:
+        return float(np.median(np.diff(self.times_s))) if len(self) > 1 else 1.0
+
+    @property
+    def duration_s(self) -> float:
+        return float(self.times_s[-1] - self.times_s[0]) + self.frame_s
+
+    @abstractmethod
+    def read(self, indices: Sequence[int]) -> Iterator[tuple[int, Frame]]:
+        """These frames, in rising order, less any that cannot be decoded. Threads may call this at once."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of open files. Reading opens them again."""
+
+    def frame(self, index: int) -> Frame:
+        for _, frame in self.read([index]):
+            return frame
+        raise BadFileError(self.path, f"frame {index} cannot be decoded", "Copy the file again from the card")
+
+    def nearest(self, times_s: Floats) -> Indices:
+        return nearest_in(self.times_s, times_s)
+
+    def decoding_cost(self, indices: Indices) -> Indices:
+        """How many frames before each must be decoded to reach it."""
+        return indices - self.keyframes[np.maximum(np.searchsorted(self.keyframes, indices, "right") - 1, 0)]
+
+    def tasks(self, indices: Iterable[int], size: int = _FRAMES_A_TASK) -> list[list[int]]:
+        """Rising frame numbers, cut only where decoding can start afresh, so that no frame is decoded twice."""
+        wanted = np.fromiter(indices, int)
+        tasks: list[list[int]] = []
+        last_start = None
+        for index, start in zip(wanted.tolist(), (wanted - self.decoding_cost(wanted)).tolist(), strict=True):
+            if not tasks or (start != last_start and len(tasks[-1]) >= size):
+                tasks.append([])
+            tasks[-1].append(index)
+            last_start = start
+        return tasks
+
+    def map(self, work: Callable[[int, Frame], Result], indices: Iterable[int]) -> Iterator[Result]:
+        """`work` on each of these frames, on all cores."""
+        for done in in_parallel(lambda task: [work(*read) for read in self.read(task)], self.tasks(indices, 4)):
+            yield from done
+
+    def thermal(self, frame: Frame, *, quick: bool = False) -> Pixels:
+        """A frame's values with hot high, taking this as a thermal camera's footage."""
+        if frame.is_measured or self.palette.name == "grey":
+            return frame.luma() if quick else frame.grey()
+        return self.palette.to_grey(frame.rgb())
+
+    @cached_property
+    def palette(self) -> Palette:
+        some = np.unique(self.keyframes[np.linspace(0, len(self.keyframes) - 1, 5).astype(int)]).tolist()
+        pictures = [frame.rgb()[::2, ::2].copy() for _, frame in self.read(some) if not frame.is_measured]
+        return find_palette(*pictures) if pictures else Palette("grey")
+
+
+def nearest_in(rising: Floats, values: Floats) -> Indices:
+    return np.searchsorted((rising[1:] + rising[:-1]) / 2, values)
+
+
+def halved_to(picture: Pixels, side: int) -> Pixels:
+    """Halved until its longer side is under twice `side`. Averaging areas is quick only by halves."""
+    while max(picture.shape[:2]) >= 2 * side:
+        height, width = picture.shape[0] // 2, picture.shape[1] // 2
+        picture = cv2.resize(picture[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+    return picture

@@ -1,0 +1,64 @@
+"""The moments of a recording that are worth looking at, each as a visible and a thermal frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opvm.arrays import Floats
+from opvm.flights.footage import Footage
+from opvm.flights.thermal_trace import ThermalTrace
+from opvm.flights.timing import Timing
+
+CLOSE_ENOUGH_S = 0.008
+FARTHEST_APART_S = 0.025
+_SHORT_S = 30.0
+_LOOK_AHEAD_S = 0.35
+
+
+@dataclass(frozen=True)
+class Moment:
+    rgb_frame: int
+    ir_frame: int
+    is_frozen: bool  # the thermal camera has no new frame near the visible one
+
+
+def choose_moments(
+    rgb: Footage, ir: ThermalTrace, timing: Timing, per_second: float, min_new_view: float
+) -> list[Moment]:
+    """At most `per_second` a second. Half as many where the view moves slowly and keyframes make that far cheaper."""
+    ir_times_s = timing.to_ir(rgb.times_s)
+    shared = np.flatnonzero((ir_times_s > ir.footage.times_s[0] - 0.02) & (ir_times_s < ir.footage.times_s[-1] + 0.02))
+    if not len(shared) or not len(ir.new_frames):
+        return []
+    partners = ir.nearest_new(ir_times_s)
+    apart_s = abs(timing.to_rgb(ir.footage.times_s[partners]) - rgb.times_s)
+    tolerance_s = max(FARTHEST_APART_S, min(rgb.frame_s, ir.footage.frame_s) / 2 + 0.002)
+    path_s, places, _ = ir.path()
+    view = np.stack([np.interp(ir_times_s, path_s, axis) for axis in places.T], 1) * [1, 1.25, 1, 0.3]
+    gap = max(int(np.ceil(1 / per_second / rgb.frame_s - 0.05)), 1)
+    ahead = min(int(_LOOK_AHEAD_S / rgb.frame_s), gap - 1)
+
+    moments: list[Moment] = []
+    start = int(shared[0])
+    while start <= shared[-1]:
+        # Cameras at different rates fall into step every few frames, so a short wait buys a much closer pair.
+        waits_s = apart_s[start : min(start + ahead, shared[-1]) + 1]
+        frame = start + int(np.maximum(waits_s, CLOSE_ENOUGH_S).argmin())
+        is_frozen = bool(apart_s[frame] > tolerance_s)
+        partner = ir.footage.nearest(ir_times_s[frame : frame + 1])[0] if is_frozen else partners[frame]
+        moments.append(Moment(frame, int(partner), is_frozen))
+        earliest = max(frame + 1, int(np.searchsorted(rgb.times_s, rgb.times_s[frame] + 1 / per_second - 1e-6)))
+        start = earliest if rgb.duration_s < _SHORT_S else _next_start(rgb, view, frame, earliest, gap, min_new_view)
+    return moments
+
+
+def _next_start(rgb: Footage, view: Floats, last: int, earliest: int, gap: int, min_new_view: float) -> int:
+    """The next keyframe, unless it is far off in time or in view."""
+    keyframe = rgb.keyframes[np.searchsorted(rgb.keyframes, earliest) :][:1]
+    if (
+        len(keyframe)
+        and keyframe[0] - last <= 3 * gap
+        and abs(view[keyframe[0]] - view[last]).sum() < 1.5 * min_new_view
+    ):
+        return int(keyframe[0])
+    return earliest

@@ -1,0 +1,61 @@
+"""Find how a recording's two clocks relate, from the pictures. Time stamps are only the first guess."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from opvm.flights.camera_sync import by_camera_motion, camera_moves, visible_steps
+from opvm.flights.footage import Footage
+from opvm.flights.scene_sync import PointMap, by_scene_motion, visible_activity
+from opvm.flights.stacks import Stack
+from opvm.flights.thermal_trace import ThermalTrace
+from opvm.flights.timing import Timing
+
+SURE_S = 0.015  # a timing whose standard deviation is under this needs no second look
+_NEAR_GUESS_S = 15.0
+_FARTHEST_S = 300.0
+
+_Found = tuple[float, Timing] | None
+
+
+def find_timing(
+    rgb: Footage, ir: ThermalTrace, guess: Timing, rates: Sequence[float], find_map: Callable[[], PointMap | None]
+) -> Timing:
+    """Falls back on `guess`. A stack is tried at each of `rates`, and left at the best.
+
+    `find_map` registers the two cameras, and is called only if the camera's own motion does not settle it.
+    """
+    whole = (max(-ir.footage.duration_s, -_FARTHEST_S), min(rgb.duration_s, _FARTHEST_S))
+    near = (
+        max(guess.offset_s - _NEAR_GUESS_S, -ir.footage.duration_s),
+        min(guess.offset_s + _NEAR_GUESS_S, rgb.duration_s),
+    )
+    best, best_rate = guess, rates[0] if rates else 0
+
+    def attempt(method: Callable[[tuple[float, float]], _Found], ranges: Sequence[tuple[float, float]]) -> bool:
+        nonlocal best, best_rate
+        for offsets_s in ranges:
+            found = []
+            for rate in rates or [0]:
+                _set_rate(ir.footage, rate)
+                found += [(*result, rate)] if (result := method(offsets_s)) else []
+            if found:
+                _, timing, rate = max(found, key=lambda one: one[0])
+                if timing.error_s < best.error_s:
+                    best, best_rate = timing, rate
+                break
+        _set_rate(ir.footage, best_rate)
+        return best.error_s < SURE_S / 2
+
+    if camera_moves(ir):
+        for dense in (False, True):
+            steps = visible_steps(rgb, ir, guess, dense=dense)
+            if steps and attempt(partial(by_camera_motion, steps, ir), [near, whole]):
+                return best
+    if seen := visible_activity(rgb, ir, best, find_map()):
+        attempt(partial(by_scene_motion, seen, ir), [near])
+    return best
+
+
+def _set_rate(footage: Footage, rate: float) -> None:
+    if rate and isinstance(footage, Stack):
+        footage.set_rate(rate)

@@ -1,0 +1,102 @@
+"""One pass over thermal footage: which frames are new, how the camera moved, and where things moved."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from opvm.arrays import Floats, Indices, Mask, Pixels
+from opvm.flights.footage import Footage, nearest_in
+from opvm.flights.movement import ACTIVITY_CELLS, Thumbnail, activity, camera_step
+from opvm.parallel import in_parallel
+from opvm.progress import Progress, counting
+
+_SIDE = 110
+_STEP_S = 1 / 14  # the camera is followed about this often
+_REPEAT_SHARE = 0.2  # of the usual difference between a new frame and the one before
+_CONTEXT_S = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class ThermalTrace:
+    footage: Footage
+    differences: Floats  # of each frame from the one before; NaN if it cannot be read
+    activities: Pixels  # likewise, by cell
+    stepped: Indices  # the frames between which the camera was followed
+    steps: Floats  # see `camera_step`
+
+    @cached_property
+    def is_new(self) -> Mask:
+        """False for a frame that the shutter froze, that repeats a slow sensor's last, or that cannot be read."""
+        differences = np.nan_to_num(self.differences, posinf=0)
+        reach = max(round(_CONTEXT_S / self.footage.frame_s), 1)
+        stride = max(reach // 4, 1)
+        around = sliding_window_view(np.pad(differences, reach, "symmetric"), 2 * reach + 1)[::stride]
+        usual = np.quantile(around, 0.85, axis=1).repeat(stride)[: len(differences)]
+        is_new = self.differences >= _REPEAT_SHARE * usual
+        # A keyframe codes a frozen picture afresh, and the next few refine it, which looks like change.
+        keys = self.footage.keyframes
+        for key in keys[1:][np.diff(keys) > 4].tolist():
+            if not is_new[key - 2 : key].any() and not is_new[key + 3 : key + 5].any():
+                is_new[key : key + 3] = False
+        return is_new
+
+    @cached_property
+    def new_frames(self) -> Indices:
+        return np.flatnonzero(self.is_new)
+
+    def nearest_new(self, times_s: Floats) -> Indices:
+        return self.new_frames[nearest_in(self.footage.times_s[self.new_frames], times_s)]
+
+    def path(self) -> tuple[Floats, Floats, Floats]:
+        """Moments of exposure; the summed steps up to each; and how many steps up to each were lost."""
+        shown = np.maximum.accumulate(np.where(self.is_new, np.arange(len(self.is_new)), 0))
+        times_s = self.footage.times_s[shown[self.stepped]]
+        places = np.vstack([np.zeros(4), np.cumsum(np.nan_to_num(self.steps), 0)])
+        lost = np.r_[0, np.cumsum(np.isnan(self.steps[:, 0]))]
+        first = np.r_[True, np.diff(times_s) > 0]
+        return times_s[first], places[first], lost[first]
+
+    def is_lively(self, time_s: float, reach_s: float) -> bool:
+        """Whether the camera or anything in view moves within this long of a moment."""
+        times_s = self.footage.times_s
+        near = slice(*np.searchsorted(times_s[self.stepped], [time_s - reach_s, time_s + reach_s]))
+        travel = np.cumsum(np.nan_to_num(self.steps[near, :2], nan=1), 0)
+        if len(travel) and np.ptp(travel, axis=0).max() * self.footage.size_wh[0] > 1:
+            return True
+        cells = self.activities[slice(*np.searchsorted(times_s, [time_s - reach_s, time_s + reach_s]))].astype(float)
+        return bool(len(cells)) and bool((cells.max((1, 2)) > 0.3 + 6 * np.median(cells, (1, 2))).any())
+
+
+def trace(footage: Footage, progress: Progress) -> ThermalTrace:
+    differences = np.full(len(footage), np.nan)
+    activities = np.zeros((len(footage), *ACTIVITY_CELLS[::-1]), np.float16)
+    every = max(round(_STEP_S / footage.frame_s), 1)
+    footage.palette  # noqa: B018  (found once, before the threads ask for it)
+
+    def follow(task: list[int]) -> list[tuple[int, Floats]]:
+        """Also reads the next task's first frame, so that no step is missing between the two."""
+        end = min(task[-1] + 1, len(footage) - 1)
+        steps, last, anchor = [], None, None
+        for index, frame in footage.read(range(task[0], end + 1)):
+            small = Thumbnail.of(footage.thermal(frame, quick=True), _SIDE)
+            if last is None:
+                if index == 0 or index > task[0]:
+                    differences[index] = np.inf
+            elif small.pixels.shape == last.pixels.shape:
+                differences[index], activities[index] = small.difference(last), activity(last, small)
+            else:
+                continue
+            if anchor is not None and ((index - task[0]) % every == 0 or index == end):
+                steps.append((index, camera_step(anchor, small, is_far=False)))
+                anchor = small
+            last, anchor = small, anchor or small
+        return steps
+
+    tasks = footage.tasks(range(len(footage)), 100)
+    steps = [
+        step for done in counting(in_parallel(follow, tasks), "Reading thermal", len(tasks), progress) for step in done
+    ]
+    stepped = np.array([0, *(index for index, _ in steps)])
+    return ThermalTrace(footage, differences, activities, stepped, np.array([step for _, step in steps]).reshape(-1, 4))

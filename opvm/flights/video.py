@@ -1,0 +1,145 @@
+"""Video files, decoded by presentation time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from opvm.arrays import Pixels
+from opvm.errors import BadFileError
+from opvm.flights.footage import Footage, Frame
+
+MAX_PIXELS = 8192 * 4320
+_PLANAR_8_BIT = {"gray", "yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p"}
+# A file that only claims to be a video must not make FFmpeg follow a playlist to other files or hosts.
+_OPTIONS = {"protocol_whitelist": "file", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,h264,hevc"}
+
+
+@dataclass(frozen=True)
+class VideoFrame:
+    decoded: av.VideoFrame
+
+    @property
+    def is_measured(self) -> bool:
+        return self.decoded.format.name.startswith("gray") and self.decoded.format.components[0].bits > 8
+
+    def luma(self) -> Pixels:
+        if self.decoded.format.name not in _PLANAR_8_BIT:
+            return self.grey()
+        plane = self.decoded.planes[0]
+        rows = np.asarray(plane, np.uint8)[: plane.height * plane.line_size].reshape(plane.height, plane.line_size)
+        return self._upright(rows[:, : plane.width])
+
+    def grey(self) -> Pixels:
+        return self._upright(self.decoded.to_ndarray(format="gray16le" if self.is_measured else "gray", threads=1))
+
+    def rgb(self) -> Pixels:
+        return self._upright(self.decoded.to_ndarray(format="rgb24", threads=1))
+
+    def _upright(self, picture: Pixels) -> Pixels:
+        turns = round(self.decoded.rotation / 90) % 4  # counter-clockwise, like np.rot90
+        return np.ascontiguousarray(np.rot90(picture, turns)) if turns else picture
+
+
+class Video(Footage):
+    """Opening reads the packets' times, and decodes one frame."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.files = path, [path]
+        self._idle: list[InputContainer] = []
+        container = self._open()
+        self._idle.append(container)
+        try:
+            self._read_index(container)
+            height, width = self.frame(int(self.keyframes[0])).luma().shape
+        except BadFileError:
+            self.close()
+            raise
+        self.size_wh = (width, height)
+
+    def read(self, indices: Sequence[int]) -> Iterator[tuple[int, Frame]]:
+        try:
+            container = self._idle.pop()
+        except IndexError:
+            container = self._open()
+        try:
+            frames: Iterator[av.VideoFrame] = iter(())
+            last: av.VideoFrame | None = None
+            wanted = np.asarray(indices, int)
+            for index, start in zip(indices, (wanted - self.decoding_cost(wanted)).tolist(), strict=True):
+                if last is None or _stamp(last) < self._stamps[max(start - 1, 0)]:
+                    frames, last = self._decode_from(container, start), None
+                while last is None or _stamp(last) < self._stamps[index]:
+                    if (last := next(frames, None)) is None:
+                        break
+                if last is not None and _stamp(last) == self._stamps[index] and not last.is_corrupt:
+                    yield index, VideoFrame(last)
+        finally:
+            self._idle.append(container)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _open(self) -> InputContainer:
+        try:
+            container = av.open(str(self.path.absolute()), options=_OPTIONS, metadata_errors="replace")
+        except av.FFmpegError as error:
+            cause = "it is no video, or it was cut off before the camera wrote its index"
+            remedy = "Copy it again from the card; if the power failed, the camera may mend it when next switched on"
+            raise BadFileError(self.path, cause, remedy) from error
+        if not container.streams.video:
+            container.close()
+            raise BadFileError(self.path, "it has no video track", "Check that it is the right file")
+        container.streams.video[0].thread_count = 1  # the cores take a stretch each
+        return container
+
+    def _read_index(self, container: InputContainer) -> None:
+        stream = container.streams.video[0]
+        if stream.codec_context is None or stream.width * stream.height > MAX_PIXELS:
+            raise BadFileError(
+                self.path, "its codec is unknown, or its frames are larger than 8K", "Convert it to H.264"
+            )
+        packets: dict[int, tuple[bool, int]] = {}
+        hidden = 0
+        with suppress(av.FFmpegError):  # a cut-off file ends here
+            for packet in container.demux(stream):
+                stamp = packet.dts if packet.pts is None else packet.pts
+                hidden += packet.is_discard
+                if stamp is not None and packet.size and not (packet.is_corrupt or packet.is_discard):
+                    packets[stamp] = packet.is_keyframe, stamp if packet.dts is None else packet.dts
+        if not packets or stream.time_base is None:
+            raise BadFileError(self.path, "it has no frame that can be read", "Copy it again from the card")
+        self._stamps = sorted(packets)
+        self._decode_stamps = [packets[stamp][1] for stamp in self._stamps]
+        self.times_s = np.array(self._stamps) * float(stream.time_base)
+        self.keyframes = np.flatnonzero([index == 0 or packets[stamp][0] for index, stamp in enumerate(self._stamps)])
+        promised = stream.frames - hidden if "mov" in container.format.name else 0
+        promised = promised or round(((container.duration or 0) / av.time_base - 1) / self.frame_s)
+        self.frames_missing = max(promised - len(packets), 0) if promised * self.frame_s > self.duration_s else 0
+        tags = {key.lower(): value for key, value in (stream.metadata | container.metadata).items()}
+        self.serial = next((value for key, value in tags.items() if "serial" in key and value.strip("0 ")), None)
+        with suppress(ValueError):  # cameras write local time here and call it UTC
+            stamp_written = datetime.fromisoformat(tags.get("creation_time", "")).replace(tzinfo=None)
+            self.started_at = stamp_written if stamp_written.year > 2000 else None
+
+    def _decode_from(self, container: InputContainer, keyframe: int) -> Iterator[av.VideoFrame]:
+        stream = container.streams.video[0]
+        by_decode_time = container.format.name in ("avi", "mpegts", "mpeg")
+        with suppress(av.FFmpegError):
+            container.seek((self._decode_stamps if by_decode_time else self._stamps)[keyframe], stream=stream)
+            for packet in container.demux(stream):
+                with suppress(av.FFmpegError):  # a damaged packet costs its own frame only
+                    yield from packet.decode()
+            return
+        with suppress(av.FFmpegError):
+            yield from stream.decode(None)
+
+
+def _stamp(frame: av.VideoFrame) -> int:
+    return frame.pts if frame.pts is not None else frame.dts or 0

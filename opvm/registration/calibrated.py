@@ -1,0 +1,43 @@
+"""A calibration in the registration's own terms, and how well footage agrees with it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from opvm.arrays import Complexes, Floats, Size
+from opvm.calibration.rig_file import Calibration
+from opvm.registration.transform import Transform, centre_of, lattice, to_complex, to_xy
+
+
+def calibrated_transform(calibration: Calibration, rgb_size_wh: Size) -> Transform:
+    """The nearest transform to a calibration. Of a thermal camera alone, only its lens terms mean anything."""
+    size = calibration.ir.size_wh
+    mapping: Callable[[Floats], Floats] = calibration.ir_to_rgb if is_of_pair(calibration) else calibration.ir.undistort
+    points = lattice(size, 16)
+    images = to_complex(mapping(to_xy(points)))
+    points, images = points[np.isfinite(images)], images[np.isfinite(images)]
+    turn = complex(np.vdot(points - points.mean(), images) / np.vdot(points - points.mean(), points))
+    centre = complex(images.mean() + turn * (centre_of(size) - points.mean()))
+    transform = Transform.similarity(size, rgb_size_wh, centre, abs(turn), float(np.angle(turn)))
+    for _ in range(8):
+        step, _ = _best_step(transform, points, images, slice(None))
+        transform = transform.with_parameters(transform.parameters + step)
+    return Transform(transform.parameters, size, rgb_size_wh, transform.parameters)
+
+
+def is_of_pair(calibration: Calibration) -> bool:
+    return calibration.rgb is not None and calibration.rotation is not None
+
+
+def lens_gap_px(footage: Transform, calibrated: Transform) -> float:
+    """How far the two lenses differ, in thermal pixels, once a homography has taken up all that it can."""
+    points = footage.common_points
+    other = footage.with_parameters(np.concatenate([footage.parameters[:8], calibrated.parameters[8:]]))
+    return _best_step(other, points, footage.forward(points), slice(8))[1]
+
+
+def _best_step(transform: Transform, points: Complexes, images: Complexes, free: slice) -> tuple[Floats, float]:
+    """The least-squares change of the free parameters towards `images`, and the mean miss that it leaves."""
+    slopes, misses = transform.jacobian(points)[:, free], (images - transform.forward(points)) / transform.turn
+    step = np.linalg.solve((slopes.conj().T @ slopes).real, (slopes.conj().T @ misses).real)
+    return step, float(abs(misses - slopes @ step).mean())
