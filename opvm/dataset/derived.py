@@ -44,7 +44,7 @@ def parse_edited(folder: Path, edited: Mapping[str, bytes], classes: Sequence[st
     class_list = find_class_list(folder / layout.LABELS)
     own = ClassMap().with_classes(classes)
     names = read_class_list(class_list, paths.values()) if class_list else classes
-    names = [own[name] or name if name in own else name for name in names]
+    names = [own.get(name) or name for name in names]
     found = {}
     for pair_id, path in paths.items():
         labels = parse_yolo(decode(edited[pair_id], path), names, path)

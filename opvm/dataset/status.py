@@ -17,9 +17,13 @@ def with_status(pairs: pd.DataFrame, decisions: Mapping[str, list[Decision]]) ->
     by = pairs["id"].map({pair: ", ".join(word.by for word in words) for pair, words in decisions.items()})
     decision, by = decision.astype(pairs["id"].dtype), by.astype(pairs["id"].dtype)
     has_images = pairs["rgb_path"].notna()
+    # An accept vouches only for what its reviewer could see.
+    seen = pairs["id"].map({pair: max(word.generation for word in words) for pair, words in decisions.items()})
+    is_unseen = pairs["label_issue"].notna() & (seen.astype(float) < pairs["label_issue_since"].astype(float))
     rules = [  # the first that holds decides
         (decision == "reject", "rejected", "rejected by " + by),
         ((decision == "disputed") & has_images, "review", "reviewers disagree: " + by),
+        (is_unseen & has_images, "review", pairs["label_issue"]),
         ((decision == "accept") & has_images, "kept", "accepted by " + by),
         (pairs["skipped"].notna(), "rejected", pairs["skipped"]),
         (pairs["quality_issue"].notna(), "low_quality", pairs["quality_issue"]),

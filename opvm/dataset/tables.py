@@ -18,6 +18,7 @@ def _columns(kind: pa.DataType, names: str) -> list[tuple[str, pa.DataType]]:
 
 
 _TEXT, _NUMBER, _WHOLE, _NUMBERS = pa.string(), pa.float64(), pa.int64(), pa.list_(pa.float64())
+_BOX = [*_columns(_TEXT, "id label"), *_columns(_NUMBER, "cx cy w h"), ("corners", _NUMBERS)]
 
 SCHEMAS: dict[str, pa.Schema] = {
     "pairs": pa.schema(
@@ -31,7 +32,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             *_columns(_TEXT, "skipped quality_issue duplicate_of registration_issue sync_issue label_issue"),
             *_columns(_TEXT, "decision decided_by"),
             *_columns(_TEXT, "labelled_on label_origin label_digest"),
-            *_columns(_WHOLE, "width height"),
+            *_columns(_WHOLE, "label_issue_since width height"),
             *_columns(_TEXT, "rig"),
             *_columns(_NUMBERS, "transform crop"),
             *_columns(_WHOLE, "tie_points rgb_width rgb_height ir_width ir_height ir_file_width ir_file_height"),
@@ -41,7 +42,23 @@ SCHEMAS: dict[str, pa.Schema] = {
             *_columns(_WHOLE, "rgb_frame ir_frame sequence"),
         ]
     ),
-    "boxes": pa.schema([*_columns(_TEXT, "id label"), *_columns(_NUMBER, "cx cy w h"), ("corners", _NUMBERS)]),
+    "boxes": pa.schema(_BOX),
+    "ballots": pa.schema(
+        [
+            ("ballot", _WHOLE),
+            *_columns(_TEXT, "id annotator folder view"),
+            *_columns(pa.bool_(), "corrects complete current"),
+        ]
+    ),
+    "votes": pa.schema([*_BOX, *_columns(_WHOLE, "ballot object"), ("merged_label", _TEXT), ("iou", _NUMBER)]),
+    "disputes": pa.schema([*_BOX, ("cause", _TEXT), *_columns(_WHOLE, "object support voters")]),
+    "handouts": pa.schema(
+        [
+            *_columns(_TEXT, "id annotator view label_digest file_digest"),
+            ("batch", _WHOLE),
+            ("handed_at", pa.timestamp("us")),
+        ]
+    ),
     "files": pa.schema([*_columns(_TEXT, "source path digest state reason"), *_columns(_WHOLE, "size modified_ns")]),
 }
 

@@ -38,6 +38,9 @@ class ClassMap:
     def __getitem__(self, name: str) -> str | None:
         return self.targets[class_key(name)]
 
+    def get(self, name: str, default: str | None = None) -> str | None:
+        return self.targets.get(class_key(name), default)
+
     def with_classes(self, names: Iterable[str]) -> "ClassMap":
         """Names that it does not know yet become classes of their own, in their first spelling."""
         classes, targets = list(self.classes), dict(self.targets)

@@ -1,0 +1,1 @@
+"""Annotators' work on a stored dataset: handing pairs out, and merging the labels that come back."""

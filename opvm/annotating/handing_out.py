@@ -1,0 +1,220 @@
+"""Write folders that LabelImg opens, and record who got which pairs."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import get_args
+
+import pandas as pd
+
+from opvm.annotating.batches import SLIP_NAME, Slip, View, file_digest
+from opvm.annotating.sharing import share_out, share_reviews
+from opvm.annotating.views import blend
+from opvm.dataset.derived import label_texts
+from opvm.dataset.disk import write_whole
+from opvm.dataset.status import WRITTEN
+from opvm.dataset.writing import Writer, writing
+from opvm.errors import OpvmError
+from opvm.imaging.encoding import jpeg
+from opvm.imaging.stills import read_visible
+from opvm.labels.class_lists import read_class_list
+from opvm.labels.class_maps import read_class_map
+from opvm.parallel import in_parallel
+from opvm.progress import Progress, counting, silent
+from opvm.yaml_files import read_yaml, to_yaml, validated
+
+DEFAULT_OVERLAP = 0.1
+MAX_ANNOTATORS = 1000
+
+_CLASS_LIST = "classes.txt"
+_FALLBACK_MAP = "opvm-vird"
+
+
+@dataclass(frozen=True)
+class Share:
+    annotator: str | None
+    folder: Path
+    pairs: int
+
+
+@dataclass(frozen=True)
+class Handout:
+    shares: list[Share]
+    pairs: int
+    shared: int  # of them, with more than one annotator
+    left: int  # for a later handout
+    view: View
+    review: bool
+    classes: list[str]
+
+
+def hand_out(
+    dataset: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    annotators: int | str | Sequence[str] | None = None,
+    overlap: float | None = None,
+    batch: int | None = None,
+    view: View = "blend",
+    review: bool = False,
+    progress: Progress = silent,
+) -> Handout:
+    """Without `annotators`, `output` gets every pair and the labels that it has.
+
+    With a number or names, each person gets a folder of at most `batch` unlabelled pairs that nobody was given yet, and
+    the share `overlap` of those goes to everyone. With `review` they get labelled pairs that they did not label.
+    """
+    names = _names(["reviewer"] if review and annotators is None else annotators)
+    _check_options(names, overlap, batch, view, review)
+    with writing(Path(dataset), "hand out") as writer:
+        if Path(output).resolve().is_relative_to(writer.path.resolve()):
+            raise OpvmError(f"{output} lies inside the dataset. Name a folder outside it.")
+        due = _due(writer, is_shared=bool(names), review=review)
+        shares: dict[str | None, list[str]] = {None: due}
+        if review:
+            shares = dict(share_reviews(due, names, _seen_by(writer), batch=batch).items())
+        elif names:
+            shares = dict(
+                share_out(due, names, overlap=DEFAULT_OVERLAP if overlap is None else overlap, batch=batch).items()
+            )
+        shares = {name: ids for name, ids in shares.items() if ids}
+        if due and not shares:
+            raise OpvmError(f"{', '.join(names)} labelled all of these pairs. Name someone else with --annotators.")
+        slips = _slips(writer, Path(output), list(shares), view)
+        classes = writer.manifest.classes or read_class_map(_FALLBACK_MAP).classes
+        ids_by_folder = {folder: shares[slip.annotator] for folder, slip in slips.items()}
+        new_folders = [folder for folder in slips if not folder.exists()]
+        try:
+            for folder, slip in slips.items():
+                _write_labels(writer, folder, slip, ids_by_folder[folder], classes)
+            _write_pictures(writer, ids_by_folder, view, progress)
+        except BaseException:
+            for folder in new_folders:  # nothing is recorded, so the pairs are still to be handed out
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        writer.commit()
+    takers = pd.Series([pair_id for ids in shares.values() for pair_id in ids]).value_counts()
+    given = [Share(slip.annotator, folder, len(ids_by_folder[folder])) for folder, slip in slips.items()]
+    return Handout(given, len(takers), int((takers > 1).sum()), len(due) - len(takers), view, review, classes)
+
+
+def _names(annotators: int | str | Sequence[str] | None) -> list[str]:
+    if annotators is None:
+        return []
+    if isinstance(annotators, int) or (isinstance(annotators, str) and re.fullmatch(r"-?\d{1,9}", annotators)):
+        names = [f"annotator-{number + 1}" for number in range(min(int(annotators), MAX_ANNOTATORS + 1))]
+    else:
+        names = [name.strip() for name in (annotators.split(",") if isinstance(annotators, str) else annotators)]
+    if not 1 <= len(names) <= MAX_ANNOTATORS or len({name.casefold() for name in names}) < len(names):
+        raise OpvmError(f"Give the annotators as a number from 1 to {MAX_ANNOTATORS:,}, or as names that all differ.")
+    for name in names:
+        if not re.fullmatch(r"\w([\w .@-]{0,62}\w)?", name):
+            raise OpvmError(f"{name!r} cannot name an annotator's folder. Use letters, digits, spaces and hyphens.")
+    return names
+
+
+def _check_options(names: list[str], overlap: float | None, batch: int | None, view: str, review: bool) -> None:
+    if view not in get_args(View):
+        raise OpvmError(f"There is no view {view!r}. The views are: {', '.join(get_args(View))}.")
+    if not names and (overlap is not None or batch is not None):
+        raise OpvmError("An overlap and a batch size are for sharing pairs out. Add --annotators.")
+    if overlap is not None and not 0 <= overlap <= 1:
+        raise OpvmError(f"The overlap is {overlap}. Give the share of pairs that everyone labels, from 0 to 1.")
+    if overlap and review:
+        raise OpvmError("A review gives each pair to one person, whose corrections stand. Leave the overlap out.")
+    if batch is not None and batch < 1:
+        raise OpvmError(f"The batch size is {batch}. It must be at least 1.")
+
+
+def _due(writer: Writer, *, is_shared: bool, review: bool) -> list[str]:
+    pairs, handouts = writer.pairs, writer.table("handouts").dropna(subset="annotator")
+    pairs = pairs[pairs["status"].isin(WRITTEN) & pairs["rgb_path"].notna()]
+    pairs = pairs.sort_values(["source", "sequence"], kind="stable")
+    if review:
+        pairs = pairs[pairs["label_origin"].notna()]
+    if pairs.empty:
+        remedy = "Merge the annotators' labels first" if review else "Build or import some first"
+        raise OpvmError(f"{writer.path} has no {'labelled ' * review}pairs to hand out. {remedy}.")
+    if review:  # disputes first
+        pairs = pairs[~pairs["id"].isin(handouts["id"][handouts["file_digest"].notna()])]
+        pairs = pairs.sort_values("label_issue", key=lambda issue: issue.isna(), kind="stable")
+    elif is_shared:
+        pairs = pairs[pairs["label_origin"].isna() & ~pairs["id"].isin(handouts["id"])]
+    return pairs["id"].tolist()
+
+
+def _seen_by(writer: Writer) -> dict[str, set[str]]:
+    seen: dict[str, set[str]] = {}
+    for table in (writer.table("ballots"), writer.table("handouts")):
+        for pair_id, annotator in zip(table["id"].tolist(), table["annotator"].tolist(), strict=True):
+            seen.setdefault(pair_id, set()).add(annotator)
+    return seen
+
+
+def _slips(writer: Writer, output: Path, annotators: list[str | None], view: View) -> dict[Path, Slip]:
+    """Each person's batch gets a new folder. The folder for everything can be filled up."""
+    number = max(writer.table("handouts")["batch"].tolist(), default=0)
+    slips = {}
+    for name in annotators:
+        number += 1
+        while name and (output / name / f"batch-{number:03d}").exists():
+            number += 1
+        slips[output / name / f"batch-{number:03d}" if name else output] = Slip(batch=number, annotator=name, view=view)
+    if output in slips and output.exists() and any(output.iterdir()):
+        path = output / SLIP_NAME
+        earlier = validated(Slip, read_yaml(path), path) if path.is_file() else None
+        if earlier is None or earlier.annotator or earlier.view != view:
+            raise OpvmError(f"{output} holds other files, or another view. Name a new or empty folder.")
+        slips[output] = earlier
+    return slips
+
+
+def _write_labels(writer: Writer, folder: Path, slip: Slip, ids: list[str], classes: list[str]) -> None:
+    """No file that is there is touched, and LabelImg may have reordered the class list since."""
+    folder.mkdir(parents=True, exist_ok=True)
+    present = {path.stem for path in folder.iterdir() if path.suffix in (".txt", ".xml")}
+    if (folder / _CLASS_LIST).exists():
+        own = read_class_list(folder / _CLASS_LIST)
+        if missing := set(writer.manifest.classes) - set(own):
+            raise OpvmError(f"{folder / _CLASS_LIST} lacks the class {min(missing)}. Name a new folder.")
+        classes = own
+    else:
+        write_whole(folder / _CLASS_LIST, "".join(f"{name}\n" for name in classes).encode())
+    write_whole(folder / SLIP_NAME, to_yaml(slip.model_dump()).encode())
+    pairs = writer.pairs[writer.pairs["id"].isin(set(ids) - present)]
+    texts = label_texts(writer.table("boxes"), pairs["id"][pairs["label_origin"].notna()].tolist(), classes)
+    for pair_id, text in texts.items():
+        write_whole(folder / f"{pair_id}.txt", text)
+    rows = pairs[["id", "label_digest"]].assign(
+        file_digest=pairs["id"].map({pair_id: file_digest(text) for pair_id, text in texts.items()}),
+        handed_at=datetime.now(UTC).replace(tzinfo=None),
+        **slip.model_dump(),
+    )
+    handouts = writer.table("handouts")
+    writer.add_rows("handouts", rows, replacing=(handouts["batch"] == slip.batch) & handouts["id"].isin(rows["id"]))
+
+
+def _write_pictures(writer: Writer, ids_by_folder: dict[Path, list[str]], view: View, progress: Progress) -> None:
+    """Each is encoded anew, so it has no EXIF: no position to give away, and no rotation for a tool to miss."""
+    targets: dict[str, list[Path]] = {}
+    for folder, ids in ids_by_folder.items():
+        for pair_id in ids:
+            if not (path := folder / f"{pair_id}.jpg").exists():
+                targets.setdefault(pair_id, []).append(path)
+    pairs = writer.pairs[writer.pairs["id"].isin(targets.keys())]
+
+    def write(pair: tuple[str, str, str]) -> None:
+        pair_id, rgb_path, ir_path = pair
+        is_thermal = view == "thermal"
+        picture = read_visible(writer.path / (ir_path if is_thermal else rgb_path), grey=is_thermal)
+        data = jpeg(blend(picture, read_visible(writer.path / ir_path, grey=True)) if view == "blend" else picture)
+        for path in targets[pair_id]:
+            write_whole(path, data)
+
+    rows = zip(pairs["id"], pairs["rgb_path"], pairs["ir_path"], strict=True)
+    for _ in counting(in_parallel(write, rows), "Writing pictures", len(pairs), progress):
+        pass

@@ -1,0 +1,218 @@
+"""Merge annotators' labels into a dataset."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from opvm.annotating.agreement import Agreement, Mixup, agreement
+from opvm.annotating.ballots import EDITED_IN_PLACE, IMPORTED, Ballot, boxes_by, current_ballots, store_ballots
+from opvm.annotating.batches import Batch, Frame, View
+from opvm.annotating.classes import match_classes, refuse_unlisted_ids
+from opvm.annotating.collecting import Collector
+from opvm.annotating.frames import Carrier
+from opvm.annotating.identity import folder_key, in_order_of_work, name_annotators
+from opvm.annotating.pair_names import PairNames
+from opvm.annotating.returns import Handouts, drop_blind_sheets
+from opvm.annotating.tallying import MERGED, tally
+from opvm.dataset.writing import EDITED, Writer, writing
+from opvm.errors import OpvmError
+from opvm.labels.class_maps import ClassMap, read_class_map
+from opvm.progress import Progress, silent
+
+Place = str | os.PathLike[str]
+Labels = Place | Iterable[Place] | Mapping[str, Place]
+
+
+@dataclass(frozen=True)
+class Read:
+    """What one folder or export gave."""
+
+    path: Path
+    annotator: str
+    images: int
+    boxes: int
+    drawn_on: dict[Frame, int]
+    corrections: int  # images on which it supersedes the merged boxes
+    replaced: int  # images on which it took the place of this annotator's earlier labels
+    untouched: int  # files that came back as they were handed out
+    blind: int  # empty files on a black visible picture, which are no vote
+
+
+@dataclass(frozen=True)
+class Merged:
+    pairs: int
+    boxes: int
+    disputes: int
+    classes: list[str]
+    waiting: dict[str, str]  # the pairs whose labels need a person's look, and why
+    held: list[str]  # pairs that got a new vote and keep a person's edit or correction
+    unsplit: int  # labelled pairs that `opvm split` has yet to put in the lists
+    read: list[Read]
+    agreement: list[Agreement]
+    mixups: list[Mixup]
+    bad_rows: list[str]
+    left_out: list[str]  # files and images that fit no pair
+    clipped: int
+    outside: int  # boxes that lie wholly outside their pair
+    dropped: dict[str, int]  # boxes that the class map drops, by name
+    notes: list[str]
+
+
+def merge(
+    dataset: Place,
+    labels: Labels = (),
+    *,
+    quorum: int | None = None,
+    classes: Place | None = None,
+    drawn_on: Frame | None = None,
+    view: View | None = None,
+    sources: Collection[str] = (),
+    progress: Progress = silent,
+) -> Merged:
+    """Take in folders or exports of labels and vote on their pairs. With none, vote again on every stored ballot.
+
+    Labels given as {annotator: path} or "annotator=path" are that person's. `classes` is a class map. `drawn_on` and
+    `view` say which picture the annotators had and what it showed, and `sources` which flights the files' stems are
+    from; they are needed only where the files do not tell.
+    """
+    with writing(Path(dataset), "merge") as writer:
+        merged = merge_labels(
+            writer,
+            labels,
+            quorum=quorum,
+            classes=classes,
+            drawn_on=drawn_on,
+            view=view,
+            sources=sources,
+            progress=progress,
+        )
+        writer.commit()
+    return merged
+
+
+def merge_labels(
+    writer: Writer,
+    labels: Labels,
+    *,
+    quorum: int | None = None,
+    classes: Place | None = None,
+    drawn_on: Frame | None = None,
+    view: View | None = None,
+    sources: Collection[str] = (),
+    progress: Progress = silent,
+) -> Merged:
+    """`merge` within a larger change, which the caller commits next. An error leaves the writer as it was."""
+    _check_options(writer, quorum, drawn_on, view, sources)
+    class_map = read_class_map(os.fspath(classes)) if classes else ClassMap()
+    collector = Collector(PairNames(writer.pairs, sources), progress)
+    batches = [batch for name, path in _named_paths(labels) for batch in _collected(collector, name, path)]
+    if not batches and writer.table("ballots").empty:
+        raise OpvmError(f"{writer.path} holds no annotator's labels yet. Name the folders to merge.")
+    carrier = Carrier(writer.pairs, writer.manifest, drawn_on)
+    frames = {batch: dict(carrier.carry(batch)) for batch in batches}
+    ids = {pair_id for batch in batches for pair_id in batch.sheets}
+    earlier, handouts = current_ballots(writer, ids), Handouts(writer)
+    notes = name_annotators(batches, earlier.values(), writer.table("ballots"), handouts)
+    corrected = {(ballot.id, ballot.annotator) for ballot in earlier.values() if ballot.corrects}
+    untouched = {batch: handouts.apply(batch, corrected, view) for batch in batches}
+    refuse_unlisted_ids(batches)
+    bad_rows = [row for batch in batches for sheet in batch.sheets.values() for row in sheet.bad_rows]
+    blind = drop_blind_sheets(batches, writer)
+    writer.manifest.classes, dropped = match_classes(batches, writer.manifest.classes, class_map)
+
+    new = [ballot for batch in in_order_of_work(batches) for ballot in _ballots(batch)]
+    ids = {ballot.id for ballot in new} if batches else set(writer.table("ballots")["id"])
+    # Only a review that began from an edit supersedes it.
+    answered = {id_ for batch in batches for id_, sheet in batch.sheets.items() if sheet.corrects and sheet.is_answer}
+    held = ids.intersection(writer.pairs["id"][writer.pairs["label_origin"] == EDITED]) - answered
+    stored = store_ballots(writer, [*_standing_labels(writer, ids - held), *new], earlier)
+    progress("Voting", 0, 1)
+    result = tally(writer, ids, quorum=quorum, held=held, changed={ballot.id for ballot in stored.changed})
+
+    replaced = Counter(ballot.folder for ballot in stored.replaced)
+    superseded = held | {pair_id for pair_id, _ in corrected}
+    return Merged(
+        pairs=len(ids - held),
+        boxes=result.boxes,
+        disputes=result.disputes,
+        classes=writer.manifest.classes,
+        waiting=result.waiting,
+        held=sorted({one.id for one in stored.changed if one.id in (held if one.corrects else superseded)}),
+        unsplit=int((writer.pairs["label_origin"].notna() & writer.pairs["split"].isna()).sum()),
+        read=[_read(one, frames[one], replaced[folder_key(one)], untouched[one], blind[one]) for one in batches],
+        agreement=agreement(writer.table("ballots"), writer.table("votes")),
+        mixups=result.mixups,
+        bad_rows=[str(row) for row in (*bad_rows, *collector.strays)],
+        left_out=collector.left_out,
+        clipped=carrier.clipped,
+        outside=carrier.outside,
+        dropped=dict(dropped),
+        notes=notes,
+    )
+
+
+def _check_options(
+    writer: Writer, quorum: int | None, drawn_on: str | None, view: str | None, sources: Collection[str]
+) -> None:
+    if quorum is not None and quorum < 1:
+        raise OpvmError(f"The quorum is {quorum}. It must be at least 1; leave it out for a majority.")
+    choices = [
+        (drawn_on, get_args(Frame)),
+        (view, get_args(View)),
+        *((one, writer.manifest.sources) for one in sources),
+    ]
+    for value, allowed in choices:
+        if value is not None and value not in allowed:
+            raise OpvmError(f"There is no {value!r} to choose. The choices are: {', '.join(allowed)}.")
+
+
+def _named_paths(labels: Labels) -> list[tuple[str, Path]]:
+    if isinstance(labels, Mapping):
+        return [(name, Path(path)) for name, path in labels.items()]
+    named = {}
+    for place in [labels] if isinstance(labels, str | os.PathLike) else labels:
+        name, _, path = os.fspath(place).partition("=")
+        name, path = (name, path) if path and not Path(place).exists() else ("", os.fspath(place))
+        named[Path(path).resolve()] = name.strip(), Path(path).expanduser()
+    return list(named.values())
+
+
+def _collected(collector: Collector, name: str, path: Path) -> list[Batch]:
+    """A path is one person's, unless it holds several batches on the same images."""
+    batches = collector.collect(path)
+    is_one_person = sum(len(batch.sheets) for batch in batches) == len(set().union(*(one.sheets for one in batches)))
+    if name and not is_one_person:
+        raise OpvmError(f"{path} holds several sets of labels for the same images. Name each on its own, or none.")
+    for batch in batches:
+        batch.annotator, batch.named_after = name, path if is_one_person and path.is_dir() else batch.path
+    return batches
+
+
+def _ballots(batch: Batch) -> list[Ballot]:
+    """A file with nothing but bad rows does not say that nothing is there."""
+    folder = folder_key(batch)
+    return [
+        Ballot(sheet.pair_id, batch.annotator, sheet.corrects, sheet.boxes, not sheet.bad_rows, sheet.view, folder)
+        for sheet in batch.sheets.values()
+        if sheet.boxes or not sheet.bad_rows
+    ]
+
+
+def _standing_labels(writer: Writer, ids: set[str]) -> list[Ballot]:
+    """Labels that no merge made are people's work too: an import votes, and an edit is kept as a correction."""
+    pairs = writer.pairs[writer.pairs["id"].isin(ids) & (writer.pairs["label_origin"].fillna(MERGED) != MERGED)]
+    boxes = boxes_by(writer.table("boxes"), "id", pairs["id"].tolist())
+    views = {"rgb": "visible", "ir": "thermal"}
+    return [
+        Ballot(id_, EDITED_IN_PLACE if is_edit else IMPORTED, is_edit, boxes[id_], view=views.get(image))
+        for id_, is_edit, image in zip(pairs["id"], pairs["label_origin"] == EDITED, pairs["labelled_on"], strict=True)
+    ]
+
+
+def _read(batch: Batch, frames: dict[Frame, int], replaced: int, untouched: int, blind: int) -> Read:
+    sheets = batch.sheets.values()
+    boxes, corrections = sum(len(sheet.boxes) for sheet in sheets), sum(sheet.corrects for sheet in sheets)
+    return Read(batch.path, batch.annotator, len(sheets), boxes, frames, corrections, replaced, untouched, blind)

@@ -1,0 +1,61 @@
+"""CVAT for images 1.1: one XML file for a task, with boxes and polygons in pixels."""
+
+import re
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from opvm.arrays import Size
+from opvm.errors import BadFileError
+from opvm.labels.boxes import (
+    BadRow,
+    Box,
+    ImageLabels,
+    NoBoxError,
+    box_from_edges,
+    box_from_polygon,
+    number,
+    stated_size,
+    turned_corners,
+)
+from opvm.labels.files import element_lines, parse_xml
+
+
+def parse_cvat(data: bytes, path: Path) -> tuple[list[str], list[ImageLabels]]:
+    """The classes that the task declares, and every image in it."""
+    root = parse_xml(data, path)
+    if root.find("track") is not None:
+        cause = "it is in CVAT's video format, which numbers frames and names no image"
+        raise BadFileError(path, cause, "Export the task as 'CVAT for images 1.1'")
+    images = []
+    lines: dict[Element, int] = {}
+    for image in root.findall("image"):
+        labels = ImageLabels(image.get("name", ""), [], stated_size(image.get("width"), image.get("height")))
+        for shape in (shape for shape in image if shape.tag != "tag"):
+            try:
+                labels.boxes.append(_box(shape, labels.size_wh))
+            except NoBoxError as error:
+                lines = lines or element_lines(data, root)
+                labels.bad_rows.append(BadRow(path, lines[shape], str(error), f"{shape.tag} {shape.get('label')}"))
+        images.append(labels)
+    return [name.text.strip() for name in root.findall("meta/*/labels/label/name") if name.text], images
+
+
+def _box(shape: Element, size_wh: Size | None) -> Box:
+    name = shape.get("label", "").strip()
+    if not name:
+        raise NoBoxError("the object has no name")
+    if size_wh is None:
+        raise NoBoxError("the image's size is not stated")
+    if shape.tag == "polygon":
+        points = [number(value) for value in re.split("[,;]", shape.get("points", ""))]
+        if len(points) < 6 or len(points) % 2:
+            raise NoBoxError("there are too few fields")
+        return box_from_polygon(name, points, size_wh)
+    if shape.tag != "box":
+        raise NoBoxError("the object has no box")
+    left, top, right, bottom = (number(shape.get(edge)) for edge in ("xtl", "ytl", "xbr", "ybr"))
+    upright = box_from_edges(name, (left, top, right, bottom), size_wh)
+    if not (degrees := number(shape.get("rotation", 0))):
+        return upright
+    centre = complex(left + right, top + bottom) / 2
+    return box_from_polygon(name, turned_corners((left, top, right, bottom), degrees, centre), size_wh)

@@ -1,0 +1,44 @@
+"""DOTA label files: a row an oriented box, `x1 y1 ... x4 y4 name difficulty`, in pixels."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from opvm.arrays import Size
+from opvm.labels.boxes import BadRow, Box, ImageLabels, NoBoxError, box_from_polygon, number
+from opvm.labels.files import decode, read_bytes
+
+_ROW = re.compile(r"^[ \t]*(?:[-+.\d]+[ \t]+){8}[^\W\d]", re.MULTILINE)
+_HEADERS = ("imagesource:", "gsd:")
+
+
+def is_dota(text: str) -> bool:
+    return bool(_ROW.search(text))
+
+
+def read_dota(path: Path, size_wh: Size) -> ImageLabels:
+    labels = ImageLabels(path.name)
+    for line_number, line in enumerate(decode(read_bytes(path), path).splitlines(), 1):
+        if not (fields := line.split()) or line.startswith(_HEADERS):
+            continue
+        try:
+            if len(fields) < 9:
+                raise NoBoxError("there are too few fields")
+            name = fields[8:-1] if len(fields) > 9 and fields[-1].isdecimal() else fields[8:]
+            labels.boxes.append(box_from_polygon(" ".join(name), [*map(number, fields[:8])], size_wh))
+        except NoBoxError as error:
+            labels.bad_rows.append(BadRow(path, line_number, str(error), line.strip()[:80]))
+    return labels
+
+
+def dota_name(label: str) -> str:
+    return "_".join(label.split())
+
+
+def format_dota(boxes: Iterable[Box], size_wh: Size) -> str:
+    """With no header, which mmrotate does not expect. Corners may lie outside the image."""
+    rows = (
+        [*(f"{round(value, 2) + 0.0:g}" for value in box.corner_pixels(size_wh)), dota_name(box.label), "0"]
+        for box in boxes
+    )
+    return "".join(" ".join(row) + "\n" for row in rows)

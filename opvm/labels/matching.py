@@ -1,0 +1,95 @@
+"""Which annotators' boxes show the same object. All images are handled at once, as flat arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from opvm.arrays import Floats, Indices, Mask
+
+MIN_OVERLAP = 0.28
+MIN_OVERLAP_ACROSS_CLASSES = 0.45  # a rider and the bicycle below overlap too
+_COMPARISONS_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Boxes, sorted by image."""
+
+    image: Indices
+    seat: Indices  # which of that image's annotators drew it, from 0
+    label: Indices
+    edges: Floats  # (N, 4): left, top, right, bottom
+    slack: Floats  # (N, 2): how far a careful hand is off in x and y, which matters only to small boxes
+
+
+def overlaps(a: Floats, b: Floats) -> Floats:
+    """Intersection over union, row by row."""
+    shared = np.maximum(np.minimum(a[:, 2], b[:, 2]) - np.maximum(a[:, 0], b[:, 0]), 0)
+    shared *= np.maximum(np.minimum(a[:, 3], b[:, 3]) - np.maximum(a[:, 1], b[:, 1]), 0)
+    areas = (a[:, 2] - a[:, 0]) * (a[:, 3] - a[:, 1]) + (b[:, 2] - b[:, 0]) * (b[:, 3] - b[:, 1])
+    ratio: Floats = shared / np.maximum(areas - shared, 1e-30)
+    return ratio
+
+
+def group_means(values: Floats, groups: Indices, count: int) -> Floats:
+    sums = np.stack([np.bincount(groups, column, count) for column in values.T], 1)
+    return sums / np.maximum(np.bincount(groups, minlength=count), 1)[:, None]
+
+
+def match_boxes(drawn: Drawn) -> Indices:
+    """Each box's object, numbered from 0 in the order of their first boxes. No annotator has two boxes in one.
+
+    Annotators join one at a time. Then each is matched again against all the others, which mends a crowd that the
+    first two got wrong.
+    """
+    grown = drawn.edges + np.hstack([-drawn.slack, drawn.slack])
+    objects = np.arange(len(grown))
+    seats = int(drawn.seat.max(initial=0)) + 1
+    turns = [(seat, True) for seat in range(1, seats)] + [(seat, False) for seat in range(seats - 1) if seats > 2]
+    for seat, is_joining in turns:
+        moving = np.flatnonzero(drawn.seat == seat)
+        others: Mask = drawn.seat < seat if is_joining else drawn.seat != seat
+        others &= np.isin(drawn.image, drawn.image[moving])
+        objects[moving] = objects.max(initial=0) + 1 + np.arange(len(moving))
+        _join(drawn, grown, objects, moving, np.flatnonzero(others))
+    _, first, numbered = np.unique(objects, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[numbered]
+
+
+def _join(drawn: Drawn, grown: Floats, objects: Indices, moving: Indices, others: Indices) -> None:
+    """Give the moving boxes the objects of the others, by the best assignment in each image."""
+    known, first, member_of = np.unique(objects[others], return_index=True, return_inverse=True)
+    by_image = np.argsort(first)
+    means = group_means(grown[others], member_of, len(known))[by_image]
+    known, images = known[by_image], drawn.image[others[first[by_image]]]
+    # A bit for each class that an object was given. Classes 62 apart share one, which only eases their match.
+    bits, labels = 1 << (drawn.label % 62), np.zeros(len(known), np.int64)
+    np.bitwise_or.at(labels, member_of, bits[others])
+    labels = labels[by_image]
+    starts = np.searchsorted(images, drawn.image[moving])
+    counts = np.searchsorted(images, drawn.image[moving], "right") - starts
+    bounds = np.append(np.unique(drawn.image[moving], return_index=True)[1], len(moving))
+    chunk_of = (np.cumsum(counts) - counts)[bounds[:-1]] // _COMPARISONS_AT_ONCE
+    for chunk in np.split(np.arange(len(chunk_of)), np.flatnonzero(np.diff(chunk_of)) + 1) if len(known) else ():
+        low, high = bounds[chunk[0]], bounds[chunk[-1] + 1]
+        offsets = np.cumsum(counts[low:high]) - counts[low:high]
+        box = np.repeat(moving[low:high], counts[low:high])
+        other = np.arange(len(box)) + np.repeat(starts[low:high] - offsets, counts[low:high])
+        least = np.where(bits[box] & labels[other], MIN_OVERLAP, MIN_OVERLAP_ACROSS_CLASSES)
+        gain = np.maximum(overlaps(grown[box], means[other]) - least, 0)
+        tops = bounds[chunk]
+        chosen = _assigned(gain, offsets[tops - low], bounds[chunk + 1] - tops, counts[tops])
+        objects[box[chosen]] = known[other[chosen]]
+
+
+def _assigned(gain: Floats, starts: Indices, rows: Indices, columns: Indices) -> Indices:
+    """The chosen places in `gain`, which holds a matrix for each image."""
+    found = [
+        linear_sum_assignment(gain[start : start + height * width].reshape(height, width), maximize=True)
+        for start, height, width in zip(starts.tolist(), rows.tolist(), columns.tolist(), strict=True)
+    ]
+    row, column = (np.concatenate(part) for part in zip(*found, strict=True))
+    matches = np.minimum(rows, columns)
+    places: Indices = np.repeat(starts, matches) + row * np.repeat(columns, matches) + column
+    return places[gain[places] > 0]
