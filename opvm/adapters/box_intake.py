@@ -3,14 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from opvm.adapters.intake import Taken
 from opvm.adapters.offers import Offer
+from opvm.dataset.sources import as_text
 from opvm.errors import OpvmError
 from opvm.labels.boxes import Box, ImageLabels, box_from_polygon, clip_boxes, in_crop
 from opvm.labels.class_maps import ClassMap
 
-_HARMLESS = "the size is zero"
+_HARMLESS = {"the size is zero"}
+# A public set's own faults are part of its published scores. Any other bad row may hide an object.
+_HARMLESS_IN_PUBLIC = _HARMLESS | {"the object is a point", "the object has no box", "the box lies outside the image"}
 
 
 @dataclass
@@ -80,11 +84,9 @@ class BoxIntake:
         return clipped.boxes
 
     def _doubt(self, labels: ImageLabels) -> str | None:
-        """A public set's faults are known and part of its published scores. A user's may hide an object."""
-        rows = [row for row in labels.bad_rows if row.cause != _HARMLESS]
-        if self._offer.is_public or not rows:
-            return None
-        return f"{rows[0].path.name}, line {rows[0].line}: {rows[0].cause}"
+        harmless = _HARMLESS_IN_PUBLIC if self._offer.is_public else _HARMLESS
+        row = next((row for row in labels.bad_rows if row.cause not in harmless), None)
+        return row and as_text(str(row._replace(path=Path(row.path.name))))
 
     def _resolve(self, name: str) -> str | None:
         own, offer = self._offer.classes, self._offer

@@ -24,6 +24,9 @@ def offer(source: Path, choices: Choices) -> Offer:
     # Two named folders may have a whole disk around them.
     tree = read_tree(source, deep=not choices.rgb or (choices.with_labels and not choices.labels))
     found = pair_paths(choices.rgb, choices.ir) if choices.rgb and choices.ir else find_pairs(source)
+    thermal = [folder.path for folder in tree.folders if len(folder.parts) == 1 and folder.spectrum == "thermal"]
+    if not found.photos and not choices.rgb and len(thermal) == 1 and (source / "JPEGImages").is_dir():
+        found = pair_paths(source / "JPEGImages", thermal[0])  # Pascal VOC's name for the visible images
     if not found.photos:
         why = f"{len(found.left_out):,} images, but no visible and thermal one that clearly belong together"
         raise BadFileError(
@@ -33,7 +36,7 @@ def offer(source: Path, choices: Choices) -> Offer:
         )
     pairs = [OfferedPair(one.name, one.rgb, one.ir, one.folder, _split_of(one.folder)) for one in found.photos]
     apply_lists(pairs, tree, choices.splits, _shared_name)
-    finder = LabelFinder(tree, choices, _shared_name, NUMBERED)
+    finder = LabelFinder(tree, choices, _shared_name, lambda _: NUMBERED)
     finder.attach(pairs)
     classes = ClassMap().with_classes(finder.classes)
     return Offer(source.resolve().name, source, pairs, [*found.left_out, *finder.unused()], classes, is_public=False)

@@ -101,7 +101,9 @@ def _class_map(classes: AnyPath | None, recipe: AnyPath | None) -> ClassMap | No
 
 def _kept_to(choices: Choices, manifest: Manifest, kind: str) -> Choices:
     """A public set has one fold, size and choice of labels in a dataset, since two would leak or disagree."""
-    earlier = next((one.details.get("choices", {}) for one in manifest.sources.values() if one.kind == kind), {})
+    earlier: dict[str, Any] = next(
+        (one.details.get("choices", {}) for one in manifest.sources.values() if one.kind == kind), {}
+    )
     for option, value in earlier.items():
         if (asked := getattr(choices, option, None)) not in (None, value):
             raise OpvmError(

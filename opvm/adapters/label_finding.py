@@ -1,4 +1,4 @@
-"""Which label file goes with which pair: YOLO and Pascal VOC files by their names, COCO by its entries."""
+"""Which label file goes with which pair: YOLO, Pascal VOC and DOTA files by their names, COCO by its entries."""
 
 import re
 from collections import defaultdict
@@ -17,6 +17,7 @@ from opvm.flights.pairing import LeftOut
 from opvm.labels.boxes import ImageLabels
 from opvm.labels.class_lists import CLASS_LIST_NAMES, MAX_CLASSES, find_class_list, read_class_list
 from opvm.labels.coco import is_coco, parse_coco
+from opvm.labels.dota import is_dota, read_dota
 from opvm.labels.files import MAX_SET_FILE_BYTES, parse_json, read_bytes
 from opvm.labels.voc import read_voc
 from opvm.labels.yolo import UNLISTED_ID, read_yolo
@@ -42,13 +43,13 @@ class _Candidate:
 
 
 class LabelFinder:
-    """`usual_order` names the ids of YOLO files that have no class list; None refuses them."""
+    """`usual_order` names the ids of a folder of YOLO files that has no class list, or refuses it."""
 
-    def __init__(self, tree: Tree, choices: Choices, key: Key, usual_order: Sequence[str] | None) -> None:
+    def __init__(self, tree: Tree, choices: Choices, key: Key, usual_order: Callable[[Path], Sequence[str]]) -> None:
         self._source, self._choices, self._key, self._usual_order = tree, choices, key, usual_order
         self._tree = _tree_of(choices.labels) if choices.labels else tree
         self._by_key: dict[str, list[_Candidate]] = defaultdict(list)
-        self._lists: dict[Path, tuple[Path | None, Sequence[str]]] = {}
+        self._text_readers: dict[Folder, Callable[[Path, Size], ImageLabels]] = {}
         self._places: dict[Path, Folder] = {}
         self.classes: dict[str, None] = {}  # what the class lists name, in their order
         for candidate in self._candidates() if choices.with_labels else ():
@@ -84,13 +85,9 @@ class LabelFinder:
         return [LeftOut(one.entry.path, "it is a label file with no pair of images", "unpaired") for one in spare]
 
     def _candidates(self) -> Iterator[_Candidate]:
-        has_files = False
-        for entry in self._tree.files((".xml", ".txt")):
-            is_list = entry.suffix == ".txt" and entry.stem.replace("_", "").isalpha() and split_named(entry.stem)
-            if not (is_list or entry.name.lower() in CLASS_LIST_NAMES or _NO_LABELS.fullmatch(entry.stem)):
-                has_files = has_files or bool(self._key(entry.stem))
-                yield _Candidate(entry, entry.stem)
-        for entry in () if has_files else self._tree.indexes(".json"):
+        files = list(filter(self._is_label_file, self._tree.files((".xml", ".txt"))))
+        yield from (_Candidate(entry, entry.stem) for entry in files)
+        for entry in () if files else self._tree.indexes(".json"):
             data = read_bytes(entry.path, MAX_SET_FILE_BYTES)
             if b'"categories"' in data and is_coco(content := parse_json(data, entry.path)):
                 coco = parse_coco(content, entry.path)
@@ -137,31 +134,31 @@ class LabelFinder:
         return best[0]
 
     def _labelling(self, candidate: _Candidate) -> Labelling:
-        read: Callable[[Size], ImageLabels]
+        entry = candidate.entry
         if candidate.labels is not None:
-            read = partial(_as_read, candidate.labels)
-        elif candidate.entry.suffix == ".xml":
-            read = partial(read_voc, candidate.entry.path)
-        else:
-            read = partial(_read_listed, candidate.entry.path, *self._class_list(candidate.entry))
-        return Labelling(read, candidate.side)
+            return Labelling.of(candidate.labels, candidate.side)
+        if entry.suffix == ".xml":
+            return Labelling(partial(read_voc, entry.path), candidate.side)
+        if entry.folder not in self._text_readers:
+            self._text_readers[entry.folder] = self._text_reader(entry.folder)
+        return Labelling(partial(self._text_readers[entry.folder], entry.path), candidate.side)
 
-    def _class_list(self, entry: Entry) -> tuple[Path | None, Sequence[str]]:
-        """Ids mean something only within one folder, so each takes its nearest list."""
-        folder = entry.folder.path
-        if folder not in self._lists:
-            upwards = [folder, *(parent for parent in folder.parents if parent.is_relative_to(self._tree.root))]
-            path = self._choices.class_list or find_class_list(*upwards, self._source.root)
-            if path:
-                siblings = (one.path for one in self._tree.folders[entry.folder] if one.suffix == ".txt")
-                self._lists[folder] = path, read_class_list(path, siblings)
-                self.classes |= dict.fromkeys(filter(None, self._lists[folder][1]))
-            elif self._usual_order is None:
-                cause = "its YOLO files have no class list, and copies of this dataset differ in the classes' order"
-                raise BadFileError(folder, cause, "Write the names in a file, one a line, and give it as --class-list")
-            else:
-                self._lists[folder] = None, self._usual_order
-        return self._lists[folder]
+    def _text_reader(self, folder: Folder) -> Callable[[Path, Size], ImageLabels]:
+        """YOLO's ids mean something only within one folder, so each takes its nearest class list."""
+        files = [one.path for one in self._tree.folders[folder] if self._is_label_file(one) and one.suffix == ".txt"]
+        if is_dota(next(filter(None, map(read_bytes, files)), b"").decode(errors="replace")):
+            return read_dota
+        upwards = [folder.path, *(parent for parent in folder.path.parents if parent.is_relative_to(self._tree.root))]
+        if path := self._choices.class_list or find_class_list(*upwards, self._source.root):
+            names = read_class_list(path, files)
+            self.classes |= dict.fromkeys(filter(None, names))
+            return partial(_read_listed, path, names)
+        return partial(_read_listed, None, self._usual_order(folder.path))
+
+    def _is_label_file(self, entry: Entry) -> bool:
+        is_list = entry.stem.replace("_", "").isalpha() and split_named(entry.stem)
+        is_other = is_list or entry.name.lower() in CLASS_LIST_NAMES or _NO_LABELS.fullmatch(entry.stem)
+        return not is_other and bool(self._key(entry.stem))
 
 
 def _tree_of(labels: Path) -> Tree:
@@ -171,11 +168,7 @@ def _tree_of(labels: Path) -> Tree:
     return Tree(labels.parent, {folder: [Entry(folder, labels.name, labels.stem, labels.suffix.lower())]})
 
 
-def _as_read(labels: ImageLabels, size_wh: Size) -> ImageLabels:
-    return labels
-
-
-def _read_listed(path: Path, class_list: Path | None, names: Sequence[str], size_wh: Size) -> ImageLabels:
+def _read_listed(class_list: Path | None, names: Sequence[str], path: Path, size_wh: Size) -> ImageLabels:
     labels = read_yolo(path, names)
     for row in labels.bad_rows:
         if row.cause == UNLISTED_ID:  # the other ids may then be wrong too

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from opvm.arrays import Size
 from opvm.flights.pairing import LeftOut
@@ -35,6 +35,11 @@ class Labelling(NamedTuple):
 
     read: Callable[[Size], ImageLabels]  # takes the size of the image file that they were drawn on
     drawn_on: Side = "both"
+
+    @classmethod
+    def of(cls, labels: ImageLabels, drawn_on: Side = "both") -> Self:
+        """For labels that came in one file with all the others."""
+        return cls(lambda _: labels, drawn_on)
 
 
 @dataclass(slots=True)
