@@ -74,7 +74,9 @@ def store_distinct(job: Job, planned: Sequence[Planned]) -> list[_Row]:
             twin = None if outcome.duplicate_of is None else planned[outcome.duplicate_of].row["id"]
             rows[index] |= {"duplicate_of": twin, "quality_issue": outcome.quality_issue}
 
-    for _ in in_parallel(finish, select(glances(), min_new_view=job.settings.min_new_view, on_dropped=drop)):
+    for _ in in_parallel(
+        finish, select(glances(), min_new_view=job.settings.min_new_view, photos=True, on_dropped=drop)
+    ):
         pass
     return [rows[index] for index in range(len(planned))]
 

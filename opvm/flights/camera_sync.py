@@ -11,18 +11,19 @@ import numpy as np
 
 from opvm.arrays import Floats, Indices, Mask
 from opvm.flights.footage import Footage
-from opvm.flights.movement import Thumbnail, camera_step
+from opvm.flights.movement import Thumbnail, camera_step, rough_step
 from opvm.flights.thermal_trace import ThermalTrace
 from opvm.flights.timing import Timing, best_timing
 from opvm.parallel import in_parallel
 
-_SIDE = 240
+_SIDE = 150
 _STRETCHES = 6
 _STEPS_A_STRETCH = 14
 _DENSE_STEP_S = 0.25
 _LEAST_STEPS = 8
 _LONGEST_GAP_S = 0.3  # in the thermal path; within a longer one the camera could be anywhere
 _DRIFT_SIGMA = 0.001
+_OPTIMISM = 2  # the weights hide some of the scatter
 _STILL = 2e-4  # picture widths: steps that vary less than this are noise
 _LEVERS = np.array([1, 1, 0.3, 0.3])  # zoom and turn, as the shift that they give a typical point
 
@@ -55,7 +56,7 @@ def visible_steps(rgb: Footage, ir: ThermalTrace, guess: Timing, *, dense: bool)
 
     def follow(stretch: list[int]) -> list[Floats]:
         small = [(rgb.times_s[index], Thumbnail.of(frame.luma(), _SIDE)) for index, frame in rgb.read(stretch)]
-        return [np.r_[t, u, camera_step(a, b, is_far=True)] for (t, a), (u, b) in pairwise(small)]
+        return [np.r_[t, u, camera_step(a, b, rough_step(a, b))] for (t, a), (u, b) in pairwise(small)]
 
     rows = np.array([row for done in in_parallel(follow, stretches) for row in done]).reshape(-1, 6)
     rows = rows[np.isfinite(rows).all(1)]
@@ -125,17 +126,19 @@ def _refined(seen: VisibleSteps, path: _Path, timing: Timing) -> Timing | None:
         inverse = np.linalg.solve(design.T @ design + np.diag([_STILL**2] * 4 + [0]) * known.sum(), design.T)
         mapping = inverse @ (seen.steps * root)
         misses = seen.steps - np.column_stack([steps, np.ones(len(steps))]) @ mapping
-        sizes = np.linalg.norm(misses, axis=1)
-        weights = 1 / (1 + (sizes / (2 * np.median(sizes[known]) + 1e-9)) ** 2)
+        # A scene of level lines fixes one direction well and the other badly, so each counts as it deserves.
+        scatter = (misses * root).T @ (misses * root) / max(np.sum(root**2) - 7, 1)
+        whitening = np.linalg.cholesky(np.linalg.inv(scatter + (0.1 * _STILL) ** 2 * np.eye(4)))
+        sizes = np.linalg.norm(misses @ whitening, axis=1)
+        weights = 1 / (1 + (sizes / (1.5 * np.median(sizes[known]) + 1e-9)) ** 2)
         slopes = []
-        for lever in (1, since_s / (abs(since_s).max())):
+        for lever in (1, since_s / abs(since_s).max()):
             change = (path.steps(times_s + 0.04 * lever)[0] - path.steps(times_s - 0.04 * lever)[0]) / 0.08
             change = change @ mapping[:4] * root
-            slopes.append((change - design @ (inverse @ change)).ravel())
+            slopes.append(((change - design @ (inverse @ change)) @ whitening).ravel())
         jacobian = np.array(slopes).T * [1, abs(since_s).max()]
-        variance = np.sum((misses * root) ** 2) / max(np.sum(root**2) - 6, 1) + 1e-14
-        information = jacobian.T @ jacobian / variance + np.diag([1e-3, _DRIFT_SIGMA**-2])
-        pull = jacobian.T @ (misses * root).ravel() / variance + [0, (1 - clock[1]) * _DRIFT_SIGMA**-2]
+        information = jacobian.T @ jacobian / _OPTIMISM + np.diag([1e-3, _DRIFT_SIGMA**-2])
+        pull = jacobian.T @ (misses * root @ whitening).ravel() / _OPTIMISM + [0, (1 - clock[1]) * _DRIFT_SIGMA**-2]
         clock += np.linalg.solve(information, pull)
     surest_s = float(clock[0] + information[0, 1] / information[0, 0])
     error_s, drift_error = information[0, 0] ** -0.5, np.linalg.inv(information)[1, 1] ** 0.5

@@ -10,8 +10,10 @@ from opvm.arrays import Floats, Pixels
 from opvm.flights.footage import halved_to
 
 ACTIVITY_CELLS = (16, 12)
-_LEAST_POINTS = 10
-_FOLLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.01)
+_PATCH = (9, 9)
+_ROUNDS = 16
+_SETTLED_PX = 0.03
+_LEAST_LIKENESS = 0.04
 _NOISE_IN_RELIEF = 6.0
 
 
@@ -30,45 +32,69 @@ class Thumbnail:
         mean_size = cv2.norm(detail, cv2.NORM_L1) / detail.size
         return cv2.addWeighted(detail, 12 / (mean_size + 1e-3), detail, 0, 128, dtype=cv2.CV_8U)
 
+    @cached_property
+    def texture(self) -> Pixels:
+        """Detail at an even contrast all over, so that a few hot people do not outweigh the faint ground."""
+        smooth = cv2.GaussianBlur(self.pixels, (3, 3), 0.7)
+        detail = smooth - cv2.blur(smooth, (5, 5))
+        size = cv2.blur(np.abs(detail), (5, 5))
+        return cv2.divide(detail, size + np.float32(0.5 * np.median(size[::6, ::6]) + 1e-3))
+
+    @cached_property
+    def spectrum(self) -> Pixels:
+        height, width = self.pixels.shape
+        spare = cv2.getOptimalDFTSize(height) - height, cv2.getOptimalDFTSize(width) - width
+        return cv2.dft(cv2.copyMakeBorder(self.texture, 0, spare[0], 0, spare[1], cv2.BORDER_CONSTANT))
+
+    @cached_property
+    def slopes(self) -> Pixels:
+        """(4, pixels): how the texture changes with a shift each way, a zoom and a turn."""
+        dx, dy = (cv2.Sobel(self.texture, cv2.CV_32F, *order, ksize=1, scale=0.5) for order in ((1, 0), (0, 1)))
+        y, x = (axis - axis.mean() for axis in np.indices(self.pixels.shape, np.float32, sparse=True))
+        return np.stack([dx, dy, x * dx + y * dy, x * dy - y * dx]).reshape(4, -1)
+
+    @cached_property
+    def energy(self) -> Pixels:
+        return cv2.blur(self.texture**2, _PATCH) + np.float32(0.02)
+
     def difference(self, other: "Thumbnail") -> float:
         return cv2.norm(self.pixels, other.pixels, cv2.NORM_L1) / self.pixels.size
 
 
-def camera_step(before: Thumbnail, after: Thumbnail, *, is_far: bool) -> Floats:
+def rough_step(before: Thumbnail, after: Thumbnail) -> Floats:
+    """The shift alone, to the nearest pixel, in the form of `camera_step`."""
+    surface = cv2.idft(cv2.mulSpectrums(after.spectrum, before.spectrum, 0, conjB=True))
+    period = np.array(surface.shape[::-1])
+    shift = (np.array(cv2.minMaxLoc(surface)[3]) + period // 2) % period - period // 2
+    return np.array([*(shift / before.pixels.shape[1]), 0, 0])
+
+
+def camera_step(before: Thumbnail, after: Thumbnail, guess: Floats) -> Floats:
     """How the picture moved: x and y in picture widths, then zoom and turn as logarithms, so that steps add up.
 
-    NaN where it cannot be followed. `is_far` allows for a shift of up to half the picture.
+    Every part of the picture has a say, and those that move on their own lose it. NaN where it cannot be followed.
     """
-    lost = np.full(4, np.nan)
     height, width = before.pixels.shape
-    points = cv2.goodFeaturesToTrack(before.relief, 48, 0.02, width / 14)
-    if points is None or len(points) < _LEAST_POINTS:
-        return lost
-    points = points.reshape(-1, 2)
-    shift = (0.0, 0.0)
-    if is_far:
-        shift = cv2.phaseCorrelate(*(one.relief.astype(np.float32) - 128 for one in (before, after)))[0]  # type: ignore[assignment]
-    found, is_found, _ = cv2.calcOpticalFlowPyrLK(
-        before.relief,
-        after.relief,
-        points,
-        points + np.array(shift, np.float32),
-        winSize=(13, 13),
-        maxLevel=2,
-        criteria=_FOLLOW_STOP,
-        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-    )
-    followed = is_found.ravel() > 0
-    if followed.sum() < _LEAST_POINTS:
-        return lost
-    centre = np.array([width - 1, height - 1], np.float32) / 2
-    start, end = points[followed] - centre, found.reshape(-1, 2)[followed] - centre
-    reach = 0.4 + 0.06 * float(np.hypot(*np.median(end - start, 0)))  # a lens bends a long step more
-    matrix, agree = cv2.estimateAffinePartial2D(start, end, ransacReprojThreshold=reach, maxIters=60, refineIters=3)
-    if matrix is None or agree.sum() < max(_LEAST_POINTS, 0.45 * len(start)):
-        return lost
-    factor = complex(matrix[0, 0], matrix[1, 0])
-    move, log = complex(*matrix[:, 2]) / np.sqrt(factor) / width, np.log(factor)
+    factor = complex(np.exp(complex(*guess[2:])))
+    move = complex(*guess[:2]) * width * factor**0.5
+    centre, fixed = complex(width - 1, height - 1) / 2, before.texture
+    slopes, energy = before.slopes, before.energy
+    for _ in range(_ROUNDS):  # inverse compositional Lucas-Kanade
+        shift = move + centre * (1 - factor)
+        matrix = np.array([[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]])
+        moved = cv2.warpAffine(after.texture, matrix, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        miss = moved - fixed
+        unlike = cv2.divide(cv2.blur(miss * miss, _PATCH), energy)
+        weights = np.square(np.maximum(1 - unlike, 0))
+        weighted = slopes * weights.ravel()
+        step = np.linalg.solve(weighted @ slopes.T + 1e-3 * np.eye(4), weighted @ miss.ravel()).tolist()
+        factor /= complex(1 + step[2], step[3])
+        move -= factor * complex(step[0], step[1])
+        if abs(complex(*step[:2])) + abs(complex(*step[2:])) * width / 3 < _SETTLED_PX:
+            break
+    if np.mean(weights * energy) < _LEAST_LIKENESS * energy.mean() or not 0.5 < abs(factor) < 2 or not fixed.any():
+        return np.full(4, np.nan)
+    move, log = move / np.sqrt(factor) / width, np.log(factor)
     return np.array([move.real, move.imag, log.real, log.imag])
 
 

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from opvm.arrays import Floats, Indices, Mask, Pixels
 from opvm.flights.footage import Footage, nearest_in
-from opvm.flights.movement import ACTIVITY_CELLS, Thumbnail, activity, camera_step
+from opvm.flights.movement import ACTIVITY_CELLS, Thumbnail, activity, camera_step, rough_step
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting
 
@@ -16,6 +16,8 @@ _SIDE = 110
 _STEP_S = 1 / 14  # the camera is followed about this often
 _REPEAT_SHARE = 0.2  # of the usual difference between a new frame and the one before
 _CONTEXT_S = 4.0
+_ANCHOR_STEPS = 5
+_ANCHOR_REACH = np.array([0.2, 0.15, 0.03, 0.03])
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,30 @@ class ThermalTrace:
         return bool(len(cells)) and bool((cells.max((1, 2)) > 0.3 + 6 * np.median(cells, (1, 2))).any())
 
 
+class _Follower:
+    """Measures each frame against one from a while ago. In a single short step, slow walkers would pass for ground."""
+
+    def __init__(self, first: Thumbnail) -> None:
+        self._anchor = self._last = first
+        self._since_anchor: Floats = np.zeros(4)
+        self._age = 0
+
+    def step_to(self, frame: Thumbnail) -> Floats:
+        if self._age >= _ANCHOR_STEPS or not (abs(self._since_anchor) < _ANCHOR_REACH).all():
+            self._drop_anchor()
+        rough = rough_step(self._last, frame)
+        place = camera_step(self._anchor, frame, self._since_anchor + rough)
+        if np.isnan(place[0]) and self._age:
+            self._drop_anchor()
+            place = camera_step(self._anchor, frame, rough)
+        step = place - self._since_anchor
+        self._since_anchor, self._last, self._age = place, frame, self._age + 1
+        return step
+
+    def _drop_anchor(self) -> None:
+        self._anchor, self._since_anchor, self._age = self._last, np.zeros(4), 0
+
+
 def trace(footage: Footage, progress: Progress) -> ThermalTrace:
     differences = np.full(len(footage), np.nan)
     activities = np.zeros((len(footage), *ACTIVITY_CELLS[::-1]), np.float16)
@@ -78,7 +104,7 @@ def trace(footage: Footage, progress: Progress) -> ThermalTrace:
     def follow(task: list[int]) -> list[tuple[int, Floats]]:
         """Also reads the next task's first frame, so that no step is missing between the two."""
         end = min(task[-1] + 1, len(footage) - 1)
-        steps, last, anchor = [], None, None
+        steps, last, follower = [], None, None
         for index, frame in footage.read(range(task[0], end + 1)):
             small = Thumbnail.of(footage.thermal(frame, quick=True), _SIDE)
             if last is None:
@@ -88,10 +114,9 @@ def trace(footage: Footage, progress: Progress) -> ThermalTrace:
                 differences[index], activities[index] = small.difference(last), activity(last, small)
             else:
                 continue
-            if anchor is not None and ((index - task[0]) % every == 0 or index == end):
-                steps.append((index, camera_step(anchor, small, is_far=False)))
-                anchor = small
-            last, anchor = small, anchor or small
+            if follower and ((index - task[0]) % every == 0 or index == end):
+                steps.append((index, follower.step_to(small)))
+            last, follower = small, follower or _Follower(small)
         return steps
 
     tasks = footage.tasks(range(len(footage)), 100)
