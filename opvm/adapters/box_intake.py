@@ -91,7 +91,7 @@ class BoxIntake:
     def _resolve(self, name: str) -> str | None:
         own, offer = self._offer.classes, self._offer
         is_known = name in own or not offer.is_public
-        target = own.with_classes([name])[name] if is_known else None
+        target = own.get(name, name if is_known else None)
         self._reasons[name] = f"the class {name!r} is {'left out' if is_known else 'unknown'}"
         if self.class_map and (mapped := next((one for one in (target, name) if one and one in self.class_map), None)):
             target = self.class_map[mapped]

@@ -1,0 +1,90 @@
+"""Writing a dataset out in the layout that another program reads."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from opvm.adapters.delivery import Delivery
+from opvm.adapters.destination import filling
+from opvm.adapters.layouts import LAYOUTS
+from opvm.adapters.selection import UNSPLIT, keep_usable, refuse_partly_labelled, select
+from opvm.dataset.reading import Dataset
+from opvm.dataset.writing import writing
+from opvm.errors import OpvmError
+from opvm.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Exported:
+    output: Path
+    layout: str
+    pairs: int
+    boxes: int
+    splits: dict[str, int]  # pairs in each
+    classes: list[str]
+    left_out: dict[str, int]  # pairs, by reason
+    linked: int  # images
+    written: int
+    notes: list[str]
+
+
+def export(
+    dataset: str | os.PathLike[str],
+    to: str,
+    output: str | os.PathLike[str],
+    *,
+    sources: Collection[str] = (),
+    classes: Sequence[str] = (),
+    unlabelled_as_background: bool = False,
+    keep_metadata: bool = False,
+    terms: str | None = None,
+    link: bool = True,
+    progress: Progress = silent,
+) -> Exported:
+    """Write `dataset` into the folder `output` as the layout `to`. See docs/exporting.md.
+
+    `terms` are those of the sources that have none, for a release's card.
+    """
+    if (layout := LAYOUTS.get(to.lower())) is None:
+        raise OpvmError(f"opvm has no layout {to!r}. The layouts are {', '.join(LAYOUTS)}.")
+    output = Path(output)
+    with _held(Path(dataset)) as data:
+        for source in data.manifest.sources.values():
+            source.terms = source.terms or terms or ""
+        selection = select(data, sources, classes)
+        is_for_training = layout.takes in ("split", "labelled")
+        if layout.takes != "all":
+            keep_usable(selection, labelled=is_for_training, split=layout.takes == "split")
+        if is_for_training and not unlabelled_as_background:
+            refuse_partly_labelled(selection)
+        with filling(output) as stage:
+            delivery = Delivery(stage, output.resolve(), len(selection.pairs), keep_metadata, link, progress)
+            import_module(f"opvm.adapters.trainers.{layout.module}").write(selection, delivery, **layout.options)
+    splits, labels = selection.pairs["split"].fillna(UNSPLIT), selection.boxes["label"]
+    if is_for_training and (unused := [name for name in selection.classes if name not in set(labels.unique())]):
+        selection.notes.append(f"No box has the class {', '.join(unused)}. Choose the classes with --class.")
+    return Exported(
+        output=output,
+        layout=to.lower(),
+        pairs=len(selection.pairs),
+        boxes=len(labels),
+        splits={split: int((splits == split).sum()) for split in selection.splits},
+        classes=selection.classes,
+        left_out=dict(selection.left_out.most_common()),
+        linked=sum(delivery.placed),
+        written=delivery.placed.count(False),
+        notes=selection.notes,
+    )
+
+
+@contextmanager
+def _held(folder: Path) -> Iterator[Dataset]:
+    """The lock keeps its images still, and takes in label files that were edited by hand."""
+    if not os.access(folder, os.W_OK):
+        yield Dataset.open(folder)
+        return
+    with writing(folder, "export") as writer:
+        yield writer.snapshot()

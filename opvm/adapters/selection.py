@@ -1,0 +1,135 @@
+"""Which pairs, boxes and classes of a dataset go into an export."""
+
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from opvm.adapters.recording import IMPORTED
+from opvm.arrays import Size
+from opvm.dataset.layout import SPLITS
+from opvm.dataset.reading import Dataset
+from opvm.dataset.writing import EDITED
+from opvm.errors import OpvmError
+from opvm.labels.boxes import Box, clip_boxes
+from opvm.labels.class_maps import ClassMap
+
+UNSPLIT = "unsplit"
+
+
+class Item(NamedTuple):
+    id: str
+    split: str
+    rgb: Path
+    ir: Path
+    size_wh: Size
+    boxes: list[Box]
+
+
+@dataclass
+class Selection:
+    dataset: Dataset
+    pairs: pd.DataFrame
+    classes: list[str]
+    left_out: Counter[str] = field(default_factory=Counter)  # pairs, by reason
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def boxes(self) -> pd.DataFrame:
+        boxes = self.dataset.boxes
+        return boxes[boxes["id"].isin(self.pairs["id"]) & boxes["label"].isin(self.classes)]
+
+    @property
+    def class_ids(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
+
+    @property
+    def splits(self) -> list[str]:
+        present = set(self.pairs["split"].fillna(UNSPLIT))
+        return [*(split for split in SPLITS if split in present), *sorted(present - set(SPLITS))]
+
+    def keep(self, wanted: "pd.Series[bool]", reason: "str | pd.Series[str]") -> None:
+        self.left_out.update(pd.Series(reason, self.pairs.index)[~wanted].tolist())
+        self.pairs = self.pairs[wanted]
+
+    def items(self, split: str | None = None) -> Iterator[Item]:
+        """A pair's boxes are made only when its turn comes."""
+        pairs, boxes, root = self.pairs.fillna({"split": UNSPLIT}), self.boxes, self.dataset.path
+        rows = boxes.groupby("id").indices
+        labels, corners = boxes["label"].to_numpy(object), boxes["corners"].to_numpy(object)
+        numbers = boxes[["cx", "cy", "w", "h"]].to_numpy(float)
+        pairs = pairs if split is None else pairs[pairs["split"] == split]
+        columns = (pairs[name].tolist() for name in ("id", "split", "rgb_path", "ir_path", "width", "height"))
+        for pair_id, its_split, rgb, ir, width, height in zip(*columns, strict=True):
+            own = np.asarray(rows.get(pair_id, ()), int)
+            found = (
+                Box(label, cx, cy, w, h, tuple(points.tolist()) if isinstance(points, np.ndarray) else None)
+                for label, (cx, cy, w, h), points in zip(labels[own], numbers[own].tolist(), corners[own], strict=True)
+            )
+            yield Item(pair_id, its_split, root / rgb, root / ir, (width, height), clip_boxes(found).boxes)
+
+
+def select(dataset: Dataset, sources: Collection[str], classes: Sequence[str]) -> Selection:
+    """Every pair of `sources`, with the boxes of `classes` in that order. Empty ones mean all."""
+    own = ClassMap().with_classes(dataset.classes)
+    for asked, known, noun in ((sources, dataset.manifest.sources, "source"), (classes, own, "class")):
+        if unknown := [name for name in asked if name not in known]:
+            listed = ", ".join(dataset.classes if known is own else dataset.manifest.sources)
+            raise OpvmError(f"{dataset.path} has no {noun} {unknown[0]!r}. Choose from: {listed}.")
+    names = list(dict.fromkeys(own[name] or name for name in classes)) or list(dataset.classes)
+    selection = Selection(dataset, dataset.pairs, names)
+    if sources:
+        selection.keep(dataset.pairs["source"].isin(sources), "of another source")
+    return selection
+
+
+def keep_usable(selection: Selection, *, labelled: bool, split: bool) -> None:
+    path = selection.dataset.path
+    selection.keep(selection.pairs["status"] == "kept", "with the status " + selection.pairs["status"])
+    if selection.pairs.empty:
+        raise OpvmError(f"{path} has no kept pair to export. `opvm review {path}` shows those that wait.")
+    if labelled:
+        selection.keep(selection.pairs["label_origin"].notna(), "not labelled")
+        if selection.pairs.empty:
+            raise OpvmError(f"{path} has no labelled pair. Use `--to labelimg`, label them, and run `opvm merge`.")
+    if split:
+        splits = selection.pairs["split"]
+        selection.keep(splits.isin(SPLITS), splits.fillna("in no split"))
+        if selection.pairs.empty:
+            raise OpvmError(f"{path} has no labelled pair in a split. Run `opvm split {path}` first.")
+
+
+def refuse_partly_labelled(selection: Selection) -> None:
+    """A trainer would learn that what one source leaves unlabelled is background."""
+    covered = {}
+    for name, origins in selection.pairs.groupby("source")["label_origin"]:
+        stated = selection.dataset.manifest.sources[str(name)].labelled_classes
+        is_own = stated is not None and origins.isin([IMPORTED, EDITED]).any()
+        covered[str(name)] = [one for one in selection.classes if not is_own or one in (stated or ())]
+    anywhere = [one for one in selection.classes if any(one in its for its in covered.values())]
+    lacking = {name: gaps for name, its in covered.items() if (gaps := [one for one in anywhere if one not in its])}
+    if not lacking:
+        return
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for name, its in covered.items():
+        alike.setdefault(tuple(its), []).append(name)
+    choices = [_options("source", names) for classes, names in alike.items() if classes]
+    for one in anywhere:
+        labelling = [name for name, its in covered.items() if one in its]
+        if len(labelling) > 1:
+            sources = _options("source", labelling if len(labelling) < len(covered) else [])
+            choices.append(f"{_options('class', [one])} {sources}".strip())
+    raise OpvmError(
+        "; ".join(f"{name} does not label {', '.join(gaps)}" for name, gaps in lacking.items())
+        + ". A trainer would take those objects for background. Choose one of:\n  "
+        + "\n  ".join([*choices[:12], "--unlabelled-as-background, to mix them all the same"])
+    )
+
+
+def _options(option: str, values: Sequence[str]) -> str:
+    return " ".join(f"--{option} {shlex.quote(value)}" for value in values)

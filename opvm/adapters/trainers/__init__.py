@@ -1,0 +1,1 @@
+"""A module a layout. Each has `write(selection, delivery)`."""
