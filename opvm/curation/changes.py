@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from opvm.arrays import Pixels
-from opvm.curation.glances import Glance, View, median_level
+from opvm.curation.glances import View, Views, median_level
 from opvm.curation.motion import Motion, find_motion
 
 MIN_NEW_VIEW = 0.2
@@ -18,6 +18,7 @@ _IR_LEVELS, _RGB_LEVELS, _LEAST_AREA = 10.0, 16.0, 4
 _NOISE_MULTIPLE = 4.0
 _EDGE_PLAY = 0.35  # of the range around a pixel, which comes to a misalignment of 0.7 px
 _MOST_GAIN = 2.0  # past this, the visible scene is differently lit and not just differently exposed
+_TAIL_DOUBT = 0.3
 _SQUARE = np.ones((3, 3), np.uint8)
 _SHARES = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
 
@@ -34,7 +35,7 @@ class Comparison(NamedTuple):
 _UNRELATED = Comparison(1.0, True)
 
 
-def compare(kept: Glance, new: Glance, *, min_new_view: float = MIN_NEW_VIEW) -> Comparison:
+def compare(kept: Views, new: Views, *, min_new_view: float = MIN_NEW_VIEW) -> Comparison:
     """Allows for drift, sway, lens distortion, noise, compression and gain.
 
     `min_new_view` scales the least change that counts. The visible camera is left out once the thermal has answered.
@@ -54,7 +55,7 @@ def compare(kept: Glance, new: Glance, *, min_new_view: float = MIN_NEW_VIEW) ->
 def _compare_views(kept: View, new: View, levels: float, strictness: float) -> Comparison:
     if kept.pixels.shape != new.pixels.shape:
         return _UNRELATED
-    if kept.is_blank and new.is_blank:
+    if (kept.is_blank and new.is_blank) or np.array_equal(kept.pixels, new.pixels):
         return Comparison(0.0, False)
     motion = find_motion(kept, new)
     before, shared = _overlaid(kept, motion)
@@ -76,19 +77,20 @@ def _overlaid(kept: View, motion: Motion) -> tuple[Pixels, Pixels]:
     """The kept picture on the new one's pixels, and the mask of those that it covers."""
     places = motion.places()
     height, width = motion.shape
-    before = cv2.remap(kept.pixels, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    before = cv2.remap(kept.pixels, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     return before, cv2.inRange(places, np.array([-0.5, -0.5]), np.array([width - 0.5, height - 0.5]))
 
 
 def _changed_area(before: Pixels, after: Pixels, shared: Pixels, levels: float, noise: float) -> int:
     """The size of the largest patch that differs by more than noise and a slight misalignment explain."""
-    before = cv2.LUT(before, _tone_curve(before, after, shared))
+    curve, doubt = _tone_curve(before, after, shared)
+    before, leeway = cv2.LUT(before, curve), cv2.LUT(before, doubt)
     before, after = (cv2.GaussianBlur(picture, (3, 3), 0.7) for picture in (before, after))
     difference = cv2.bitwise_and(cv2.absdiff(before, after), shared)
     scatter = min(median_level(difference, shared) / 0.6745, noise + 0.5)
     # What is new has edges in one picture only, so the smaller range forgives just the edges that both have.
     edges = cv2.min(*(cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, _SQUARE) for picture in (before, after)))
-    excess = cv2.addWeighted(difference, 1, edges, -_EDGE_PLAY, 0)
+    excess = cv2.addWeighted(cv2.subtract(difference, leeway), 1, edges, -_EDGE_PLAY, 0)
     changed = cv2.threshold(excess, math.hypot(levels, _NOISE_MULTIPLE * scatter), 1, cv2.THRESH_BINARY)[1]
     if not cv2.countNonZero(changed):
         return 0
@@ -97,8 +99,11 @@ def _changed_area(before: Pixels, after: Pixels, shared: Pixels, levels: float, 
     return int(np.bincount(patches[patches > 0]).max())
 
 
-def _tone_curve(before: Pixels, after: Pixels, shared: Pixels) -> Pixels:
-    """Takes one picture's grey levels to the other's. The extremes are left out, as a new figure may be one."""
+def _tone_curve(before: Pixels, after: Pixels, shared: Pixels) -> tuple[Pixels, Pixels]:
+    """Tables that take one picture's grey levels to the other's, and say how far off that may be.
+
+    The extremes are extrapolated, as a new figure may be one.
+    """
     knots = []
     for picture in (before, after):
         below = np.r_[0, np.cumsum(cv2.calcHist([picture], [0], shared, [256], [0, 256]))]
@@ -106,9 +111,9 @@ def _tone_curve(before: Pixels, after: Pixels, shared: Pixels) -> Pixels:
     old, new = knots
     gain = min(max((new[-1] - new[0] + 8) / (old[-1] - old[0] + 8), 1 / _MOST_GAIN), _MOST_GAIN)
     levels = np.arange(256)
-    curve = np.interp(levels, old, new) + gain * (levels - np.clip(levels, old[0], old[-1]))
-    table: Pixels = np.clip(np.rint(curve), 0, 255).astype(np.uint8)
-    return table
+    beyond = gain * (levels - np.clip(levels, old[0], old[-1]))
+    curve = np.clip(np.rint(np.interp(levels, old, new) + beyond), 0, 255)
+    return curve.astype(np.uint8), (_TAIL_DOUBT * np.abs(beyond)).astype(np.uint8)
 
 
 def _are_unlike(before: Pixels, new: View, shared: Pixels) -> bool:

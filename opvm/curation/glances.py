@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, Protocol, Self
 
 import cv2
 import numpy as np
@@ -29,9 +29,8 @@ class View:
     is_blank: bool
 
     @classmethod
-    def of(cls, picture: Pixels) -> Self:
-        side = max(picture.shape)
-        pixels = shrunk(picture, min(max(side // 2, _LEAST_SIDE), _MOST_SIDE))
+    def of(cls, picture: Pixels, side: int | None = None) -> Self:
+        pixels = shrunk(picture, side or view_side(max(picture.shape)))
         if min(pixels.shape) < 32:
             pixels = cv2.resize(pixels, (max(pixels.shape[1], 32), max(pixels.shape[0], 32)))
         coarse = cv2.pyrDown(cv2.pyrDown(pixels).astype(np.float32))
@@ -47,6 +46,15 @@ class View:
     def sharpness(self) -> float:
         """Along the softest direction. It does not depend on gain, and compares only pictures of one scene."""
         return float(self.detail.min())
+
+
+class Views(Protocol):
+    """A glance, or anything that reads its views when they are first asked for."""
+
+    @property
+    def rgb(self) -> View: ...
+    @property
+    def ir(self) -> View: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +73,17 @@ class Glance:
 
     @property
     def sharpness(self) -> float:
-        """Ranks frames of one scene. A blank picture's grain does not count."""
-        return math.sqrt(math.prod(1.0 if view.is_blank else view.sharpness for view in (self.rgb, self.ir)))
+        return sharpness_of(self)
+
+
+def sharpness_of(views: Views) -> float:
+    """Ranks frames of one scene. A blank picture's grain does not count."""
+    return math.sqrt(math.prod(1.0 if view.is_blank else view.sharpness for view in (views.rgb, views.ir)))
+
+
+def is_sharper(views: Views, other: Views) -> bool:
+    """By more than an encoder's whim."""
+    return sharpness_of(views) > 1.02 * sharpness_of(other)
 
 
 def light_of(rgb: View) -> Light:
@@ -74,8 +91,13 @@ def light_of(rgb: View) -> Light:
     levels = np.sort(rgb.coarse[::2, ::2], axis=None)
     shadows, middle = levels[len(levels) // 10], levels[len(levels) // 2]
     texture = float(np.median(np.abs(np.diff(rgb.coarse[::2]))))
-    is_grainy = rgb.noise > max(4.0, 3.5 * texture) and middle < 128
+    is_grainy = rgb.noise > max(4.0, 2.7 * texture) and middle < 128
     return "night" if middle < 58 or (shadows < 12 and middle < 85) or is_grainy else "day"
+
+
+def view_side(side: int) -> int:
+    """The longer side of the view of a picture with this one."""
+    return min(max(side // 2, _LEAST_SIDE), _MOST_SIDE)
 
 
 def shrunk(picture: Pixels, side: int) -> Pixels:

@@ -71,7 +71,7 @@ def _likely_shifts(kept: View, new: View) -> list[Floats]:
     size = cv2.getOptimalDFTSize(height * 3 // 2), cv2.getOptimalDFTSize(width * 3 // 2)
     padded = []
     for view in (kept, new):
-        relief = view.coarse - cv2.blur(view.coarse, (5, 5))
+        relief: Pixels = view.coarse - cv2.blur(view.coarse, (5, 5))
         relief /= cv2.blur(np.abs(relief), (9, 9)) + np.float32(0.5)
         padded.append(cv2.copyMakeBorder(relief, 0, size[0] - height, 0, size[1] - width, cv2.BORDER_CONSTANT))
     scores = cv2.idft(cv2.mulSpectrums(cv2.dft(padded[0]), cv2.dft(padded[1]), 0, conjB=True))
@@ -81,16 +81,16 @@ def _likely_shifts(kept: View, new: View) -> list[Floats]:
 
 
 def _corners(view: View) -> Floats:
-    strength = cv2.cornerMinEigenVal(view.coarse, 3)[1:-1, 1:-1]
+    strength: Pixels = cv2.cornerMinEigenVal(view.coarse, 3)[1:-1, 1:-1]
     cell = min(_CELL, *strength.shape)
     rows, columns = strength.shape[0] // cell, strength.shape[1] // cell
     top, left = strength.shape[0] % cell // 2, strength.shape[1] % cell // 2
-    cells = strength[top : top + rows * cell, left : left + columns * cell].reshape(rows, cell, columns, cell)
+    cells: Pixels = strength[top : top + rows * cell, left : left + columns * cell].reshape(rows, cell, columns, cell)
     cells = cells.swapaxes(1, 2).reshape(rows * columns, -1)
     row, column = np.divmod(np.arange(rows * columns), columns)
     down, right = np.divmod(cells.argmax(1), cell)
-    points = 4.0 * np.column_stack([1 + left + column * cell + right, 1 + top + row * cell + down])
-    return points[cells.max(1) > max(0.15, 0.05 * view.noise**2)]
+    points: Floats = 4.0 * np.column_stack([1 + left + column * cell + right, 1 + top + row * cell + down])
+    return np.compress(cells.max(1) > max(0.15, 0.05 * view.noise**2), points, axis=0)
 
 
 def _followed(kept: View, new: View, points: Floats, shift: Floats) -> Motion | None:

@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from opvm.curation.changes import MIN_NEW_VIEW, compare
-from opvm.curation.glances import Glance
+from opvm.curation.glances import Glance, is_sharper
 from opvm.curation.quality import with_issues
 
 Key = TypeVar("Key")
-
-_SHARPER = 1.02  # less than this is the encoder's whim
 
 
 @dataclass(frozen=True)
@@ -66,9 +64,7 @@ def select(
             run = _Run(glance, glance, key)
         else:
             # A sharper frame takes over only while it also stands for the run's first, so slow drift cannot chain.
-            if glance.sharpness > _SHARPER * run.best.sharpness and (
-                run.best is run.first or repeats(glance, run.first)
-            ):
+            if is_sharper(glance, run.best) and (run.best is run.first or repeats(glance, run.first)):
                 run.best, run.best_key, key = glance, key, run.best_key
             run.others.append(key)
             on_dropped(key)

@@ -1,0 +1,27 @@
+from collections import defaultdict
+from pathlib import Path
+
+import click
+
+from opvm.cli.output import EXISTING, counted, emit, first_few, json_option, progress_bars
+
+
+@click.command()
+@click.argument("dataset", type=EXISTING)
+@json_option
+def command(dataset: Path, as_json: bool) -> None:
+    """Look for broken files, bad labels and leaks between splits. Exits with 1 on any fault."""
+    from opvm.upkeep.checking import check
+    from opvm.upkeep.tallies import table_lines
+
+    with progress_bars() as progress:
+        result = check(dataset, progress=progress)
+    by_kind = defaultdict(list)
+    for fault in result.faults:
+        by_kind[fault["kind"]].append(fault["message"])
+    lines = [*table_lines(result.pairs, result.boxes), *result.notes]
+    for kind, messages in by_kind.items():
+        lines += [f"{kind.capitalize()}: {len(messages):,}", *first_few(messages)]
+    lines.append("No faults." if result.ok else f"Found {counted(len(result.faults), 'fault')}.")
+    emit(result, lines, as_json=as_json)
+    click.get_current_context().exit(0 if result.ok else 1)

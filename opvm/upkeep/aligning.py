@@ -1,0 +1,123 @@
+"""Measure how well a dataset's pairs are really aligned, and mend those that are not."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opvm.dataset.status import WRITTEN
+from opvm.dataset.writing import Writer, writing
+from opvm.errors import BadFileError, OpvmError
+from opvm.imaging.stills import read_visible
+from opvm.parallel import in_parallel
+from opvm.progress import Progress, counting, silent
+from opvm.registration.rig import Rig, lent_rig
+from opvm.registration.surveying import Shot
+from opvm.registration.transform import Transform, centre_of
+from opvm.registration.verdicts import ERROR_LIMIT_PX, Registration, register_shots
+from opvm.registration.views import Views
+from opvm.upkeep.moving import move_image, pinned_images
+from opvm.upkeep.pictures import in_shooting_order
+
+_WORTH_MOVING_PX = 0.5  # less than this is not worth resampling a picture for
+_SENSOR_SIDE = 640  # of most thermal cameras; public sets often enlarge their pictures
+
+
+@dataclass(frozen=True)
+class PairAlignment:
+    id: str
+    source: str
+    offset_px: float  # the mean distance between the two images as they were, in their pixels; NaN if not measured
+    offset_thermal_px: float
+    error_px: float  # of that measurement, in thermal pixels
+    is_sure: bool
+    fixed: bool
+    note: str
+
+
+@dataclass(frozen=True)
+class Alignment:
+    dataset: Path
+    measured: int
+    median_offset_px: float
+    p95_offset_px: float
+    over_limit: int  # 2 thermal pixels
+    fixed: int
+    pairs: list[PairAlignment]
+
+
+def register_dataset(dataset: str | os.PathLike[str], *, fix: bool = False, progress: Progress = silent) -> Alignment:
+    """Register each stored pair afresh, and record an import's offset as its error. Only `fix` moves pixels.
+
+    It moves the image that the labels were not drawn on, and only where the measurement passes.
+    """
+    with writing(Path(dataset), "register") as writer:
+        stored = in_shooting_order(writer.pairs[writer.pairs["status"].isin(WRITTEN)]).to_dict("records")
+        if not stored:
+            raise OpvmError(f"{dataset} has no kept pairs to measure. Add some with `opvm build` or `opvm import`.")
+        shots = [Shot(partial(_views, writer.path, pair), pair["source"], _as_stored) for pair in stored]
+        limits = [ERROR_LIMIT_PX * _enlargement(pair) for pair in stored]
+        results = register_shots(shots, progress, limits_px=limits)
+        settle = partial(_settled, writer, pinned_images(writer), fix)
+        work = in_parallel(lambda two: settle(*two), zip(stored, results, strict=True))
+        settled = list(counting(work, "Mending" if fix else "Recording", len(stored), progress))
+        writer.update_pairs({pair.id: change for pair, change in settled if change})
+        writer.commit()
+    pairs = [pair for pair, _ in settled]
+    offsets = pd.Series([pair.offset_px for pair in pairs], dtype=float).dropna()
+    over = sum(pair.offset_thermal_px >= ERROR_LIMIT_PX for pair in pairs)
+    median, p95 = float(offsets.median()), float(offsets.quantile(0.95))
+    return Alignment(Path(dataset), len(offsets), median, p95, over, sum(pair.fixed for pair in pairs), pairs)
+
+
+def _views(folder: Path, pair: Mapping[Any, Any]) -> Views | None:
+    try:
+        return Views(*(read_visible(folder / pair[column], grey=True) for column in ("rgb_path", "ir_path")))
+    except BadFileError:
+        return None
+
+
+def _identity(ir_size_wh: tuple[int, int], rgb_size_wh: tuple[int, int]) -> Transform:
+    return Transform.similarity(ir_size_wh, rgb_size_wh, centre_of(rgb_size_wh), 1, 0)
+
+
+def _as_stored(views: Views) -> Rig:
+    """Where to look first. It was solved from no pairs, so it vouches for none."""
+    return lent_rig([_identity(views.ir_size_wh, views.rgb_size_wh)], [ERROR_LIMIT_PX], 0)
+
+
+def _enlargement(pair: Mapping[Any, Any]) -> float:
+    """The pair's pixels to a thermal pixel. An import does not say, so its sensor is taken to be the usual one."""
+    if pd.notna(pair["verdict"]) and pair["error_px"] > 0:
+        return float(pair["error_output_px"] / pair["error_px"])
+    sensor_side = (
+        _SENSOR_SIDE if pd.isna(pair["ir_width"]) else min(max(pair["ir_width"], pair["ir_height"]), _SENSOR_SIDE)
+    )
+    return float(max(max(pair["width"], pair["height"]) / sensor_side, 1))
+
+
+def _settled(
+    writer: Writer, pinned: Mapping[str, Any], fix: bool, pair: Mapping[Any, Any], result: Registration
+) -> tuple[PairAlignment, dict[str, Any]]:
+    transform, enlargement = result.transform, _enlargement(pair)
+    is_sure = result.verdict == "pass"
+    if transform is None or result.verdict == "reject" or not (is_sure or result.tie_points):
+        return PairAlignment(pair["id"], pair["source"], np.nan, np.nan, np.nan, False, False, result.reason), {}
+    offset = transform.distance_to(_identity(transform.ir_size_wh, transform.rgb_size_wh))
+    moved, note = None, result.reason
+    if fix and is_sure and offset > max(_WORTH_MOVING_PX * enlargement, result.error_px):
+        moved = move_image(writer, pair, transform, pinned.get(pair["id"]))
+        note = "" if moved else "its boxes were drawn on both images, so neither may move"
+    change = moved or {}
+    if moved or (is_sure and pd.isna(pair["verdict"])):
+        error = result.error_px if moved else max(offset, result.error_px)
+        change |= {"error_px": error / enlargement, "error_output_px": error, "tie_points": result.tie_points}
+    if moved and pd.notna(pair["verdict"]):
+        change |= {"verdict": "pass", "registration_issue": None}
+    errors = offset / enlargement, result.error_px / enlargement
+    return PairAlignment(pair["id"], pair["source"], offset, *errors, is_sure, bool(moved), note), change

@@ -1,0 +1,77 @@
+"""Reading stored pairs no larger than a job needs, and the table of their thumbnails."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from opvm.arrays import Pixels
+from opvm.curation.batches import for_each
+from opvm.curation.glances import View, shrunk, view_side
+from opvm.curation.hashes import SIDE, is_flat, thumbnail
+from opvm.dataset.writing import Writer
+from opvm.imaging.stills import read_visible
+from opvm.progress import Progress
+
+THUMBNAILS = "thumbnails"
+_USUAL_SIDE = 640
+
+
+@dataclass(frozen=True)
+class StoredPair:
+    rgb_path: Path
+    ir_path: Path
+    side: int  # the longer one; 0 if the row does not say
+    sensor_side: int
+
+    def grey(self, path: Path, side: int, least: int | None = None) -> Pixels:
+        """With its longer side at most this, or as little as `least` if that lets a JPEG be decoded smaller."""
+        shrink = next((step for step in (8, 4, 2) if self.side >= step * (least or side)), 1)
+        return shrunk(read_visible(path, grey=True, shrink=shrink), side)
+
+    def view(self, path: Path) -> View:
+        # A stored thermal picture is enlarged, and holds no more than its sensor did.
+        side = view_side(self.sensor_side if path == self.ir_path else self.side)
+        return View.of(self.grey(path, side), side)
+
+    def thumbnail(self, path: Path) -> Pixels:
+        return thumbnail(self.grey(path, 4 * SIDE))
+
+
+def stored_pairs(folder: Path, pairs: pd.DataFrame) -> list[StoredPair]:
+    sides = pairs[["width", "height"]].max(axis=1).fillna(0)
+    sensor_sides = pairs[["ir_width", "ir_height"]].max(axis=1).fillna(_USUAL_SIDE)
+    columns = pairs["rgb_path"], pairs["ir_path"], sides, sensor_sides
+    return [
+        StoredPair(folder / rgb, folder / ir, int(side), int(sensor_side))
+        for rgb, ir, side, sensor_side in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+
+
+def in_shooting_order(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Sources stay in the order in which they were added."""
+    order = np.lexsort((pairs["sequence"].to_numpy(float, na_value=np.nan), pd.factorize(pairs["source"])[0]))
+    return pairs.iloc[order].reset_index(drop=True)
+
+
+def thumbnails_of(writer: Writer, ids: Sequence[str], stored: Sequence[StoredPair], progress: Progress) -> Pixels:
+    """One for each pair: the thermal picture's, or the visible one's if that is flat. Each is made only once."""
+
+    def made(pair: StoredPair) -> bytes:
+        thermal = pair.thumbnail(pair.ir_path)
+        return (pair.thumbnail(pair.rgb_path) if is_flat(thermal) else thermal).tobytes()
+
+    known: dict[str, tuple[int, bytes]] = {}
+    if THUMBNAILS in writer.manifest.tables:
+        known = {id_: (size, pixels) for id_, size, pixels in writer.table(THUMBNAILS).itertuples(index=False)}
+    # Mending a pair's registration replaces its pictures.
+    sizes = [pair.ir_path.stat().st_size for pair in stored]
+    missing = [place for place, id_ in enumerate(ids) if id_ not in known or known[id_][0] != sizes[place]]
+    for pixels, place in zip(for_each(made, [stored[i] for i in missing], "Hashing", progress), missing, strict=True):
+        known[ids[place]] = sizes[place], pixels
+    if missing:
+        rows = [(id_, *entry) for id_, entry in known.items()]
+        writer.set_table(THUMBNAILS, pd.DataFrame(rows, columns=["id", "size", "pixels"]))
+    return np.frombuffer(b"".join(known[id_][1] for id_ in ids), np.uint8).reshape(-1, SIDE, SIDE)
