@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from opvm.annotating.merging import merge_labels
 from opvm.building.cards import Flight, flights_in, named_flight
 from opvm.building.flights import add_flight
 from opvm.building.job import Job, SkippedFile
@@ -13,10 +14,12 @@ from opvm.building.videos import VideoOptions
 from opvm.building.waiting import register_waiting
 from opvm.calibration.rig_file import read_calibration
 from opvm.dataset.settings import Recipe, read_recipe, settled
-from opvm.dataset.writing import writing
+from opvm.dataset.writing import Writer, writing
 from opvm.errors import OpvmError
 from opvm.flights.telemetry import read_track
 from opvm.progress import Progress, silent
+from opvm.upkeep.deduplicating import keep_most_varied, mark_duplicates
+from opvm.upkeep.splitting import split_pairs
 
 PathLike = str | os.PathLike[str]
 
@@ -60,16 +63,32 @@ def build(
         names: list[str] = []
         cards: dict[Path, str] = {}
         for flight in flights:
+            known = _with_images(writer)
             if name := add_flight(job, flight, cards, options):
                 names += [name] * (name not in names)
                 register_waiting(job)
+                mark_duplicates(writer, _with_images(writer) - known, progress=progress)
                 writer.commit()
         if not names:
             raise OpvmError(_nothing_found(flights, job.skipped))
-        result = summarise(job, names, len(set(writer.pairs["id"]) - before))
+        if count is not None:
+            keep_most_varied(
+                writer, writer.pairs["id"][writer.pairs["source"].isin(names)].tolist(), count, progress=progress
+            )
+        merged = None
+        if labels := list(labels):
+            writer.commit()  # a fault in the labels must not cost the pairs
+            merged = merge_labels(writer, labels, classes=plan.class_map, sources=names, progress=progress)
+        job.notes += split_pairs(writer, progress=progress).notes if merged else []
+        writer.commit()
+        result = summarise(job, names, len(set(writer.pairs["id"]) - before), merged)
     if not (result.new_pairs == 0 or result.written or result.counts["duplicate"] or result.waiting_for_rig):
         raise OpvmError(_nothing_kept(result))
     return result
+
+
+def _with_images(writer: Writer) -> set[str]:
+    return set(writer.pairs["id"][writer.pairs["rgb_path"].notna()])
 
 
 def _flights(sources: Sequence[PathLike], rgb: PathLike | None, ir: PathLike | None) -> list[Flight]:

@@ -20,6 +20,7 @@ from opvm.flights.pairing import PhotoPair
 from opvm.imaging.metadata import PhotoInfo, read_info
 from opvm.progress import Progress, silent
 from opvm.registration.pictures import zoom_of
+from opvm.registration.verdicts import UNREADABLE
 
 _FROM_HEADER = ("taken_at", "lat", "lon", "height_m", "gimbal_yaw", "gimbal_pitch", "gimbal_roll")
 
@@ -45,7 +46,7 @@ def add_photos(
     writer = job.writer
     contents = [pair_content(seen[pair.rgb].digest, seen[pair.ir].digest) for pair in pairs]
     # A file that could not be read is tried again, and its row gives way to that of a mended copy.
-    failed = (writer.pairs["source"] == source) & writer.pairs["skipped"].str.startswith("a file cannot", na=False)
+    failed = (writer.pairs["source"] == source) & writer.pairs["skipped"].str.startswith(UNREADABLE, na=False)
     failed &= writer.pairs["name"].isin([as_text(pair.name) for pair in pairs])
     known = dict(zip(writer.pairs["content"][~failed].tolist(), writer.pairs["id"][~failed].tolist(), strict=True))
     start = int((writer.pairs["source"][~failed] == source).sum())

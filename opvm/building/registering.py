@@ -16,7 +16,7 @@ from opvm.errors import BadFileError
 from opvm.imaging.stretch import Levels, levels_of, steady_levels
 from opvm.registration.framing import Framing, frame
 from opvm.registration.surveying import Shot
-from opvm.registration.verdicts import Registration, register_shots
+from opvm.registration.verdicts import UNREADABLE, Registration, register_shots
 from opvm.registration.views import Views
 
 
@@ -71,7 +71,7 @@ def plan(job: Job, source: str, captures: Sequence[Capture]) -> list[Planned]:
 
 def unreadable(job: Job, error: BadFileError) -> dict[str, Any]:
     job.skipped.append(SkippedFile(error.path, error.cause))
-    return {"skipped": f"a file cannot be read: {error.path.name}: {error.cause}"}
+    return {"skipped": f"{UNREADABLE}: {error.path.name}: {error.cause}"}
 
 
 def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, loaded: _Loaded) -> Planned:

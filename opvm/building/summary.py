@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from opvm.annotating.merging import Merged
 from opvm.building.job import Job, SkippedFile
 from opvm.building.waiting import waiting_pairs
 from opvm.dataset.status import STATUSES, WRITTEN
@@ -42,13 +43,14 @@ class BuildResult:
     timings: list[dict[str, Any]]  # a recording each
     skipped_files: list[SkippedFile]
     notes: list[str]
+    merged: Merged | None
 
     @property
     def written(self) -> int:
         return sum(self.counts[status] for status in WRITTEN)
 
 
-def summarise(job: Job, flights: Sequence[str], new_pairs: int) -> BuildResult:
+def summarise(job: Job, flights: Sequence[str], new_pairs: int, merged: Merged | None) -> BuildResult:
     manifest = job.writer.manifest
     pairs = job.writer.pairs[job.writer.pairs["source"].isin(flights)]
     written = pairs[pairs["status"].isin(WRITTEN)]
@@ -71,4 +73,5 @@ def summarise(job: Job, flights: Sequence[str], new_pairs: int) -> BuildResult:
         timings=[one for name in flights for one in manifest.sources[name].details.get("recordings", {}).values()],
         skipped_files=job.skipped,
         notes=job.notes,
+        merged=merged,
     )

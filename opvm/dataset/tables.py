@@ -34,7 +34,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             *_columns(_TEXT, "labelled_on label_origin label_digest"),
             *_columns(_WHOLE, "label_issue_since width height"),
             *_columns(_TEXT, "rig"),
-            *_columns(_NUMBERS, "transform crop"),
+            *_columns(_NUMBERS, "transform crop rgb_correction"),
             *_columns(_WHOLE, "tie_points rgb_width rgb_height ir_width ir_height ir_file_width ir_file_height"),
             *_columns(_TEXT, "radiometric_path preview_path"),
             *_columns(_NUMBER, "ir_low ir_high"),

@@ -50,8 +50,8 @@ class Thumbnail:
     def slopes(self) -> Pixels:
         """(4, pixels): how the texture changes with a shift each way, a zoom and a turn."""
         dx, dy = (cv2.Sobel(self.texture, cv2.CV_32F, *order, ksize=1, scale=0.5) for order in ((1, 0), (0, 1)))
-        y, x = (axis - axis.mean() for axis in np.indices(self.pixels.shape, np.float32, sparse=True))
-        return np.stack([dx, dy, x * dx + y * dy, x * dy - y * dx]).reshape(4, -1)
+        y, x = (np.arange(side, dtype=np.float32) - (side - 1) / 2 for side in self.pixels.shape)
+        return np.stack([dx, dy, x * dx + y[:, None] * dy, x * dy - y[:, None] * dx]).reshape(4, -1)
 
     @cached_property
     def energy(self) -> Pixels:

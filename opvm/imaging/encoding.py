@@ -22,6 +22,14 @@ def lossless(values: Pixels) -> tuple[memoryview, str]:
     return _encoded(suffix, values, ()), suffix
 
 
+def like(path: str, image: Pixels, quality: int = 95) -> memoryview:
+    """An RGB or a grey picture in the format that this file's extension names."""
+    suffix = "." + path.rpartition(".")[2].lower()
+    if suffix in (".jpg", ".jpeg", ".mpo"):
+        return jpeg(image, quality)
+    return _encoded(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image, ())
+
+
 def preview(rgb: Pixels, ir: Pixels) -> memoryview:
     """Both pictures side by side, small."""
     halves = []

@@ -15,14 +15,20 @@ def calibrated_transform(calibration: Calibration, rgb_size_wh: Size) -> Transfo
     mapping: Callable[[Floats], Floats] = calibration.ir_to_rgb if is_of_pair(calibration) else calibration.ir.undistort
     points = lattice(size, 16)
     images = to_complex(mapping(to_xy(points)))
+    transform = nearest_transform(size, rgb_size_wh, points, images)
+    return Transform(transform.parameters, size, rgb_size_wh, transform.parameters)
+
+
+def nearest_transform(ir_size_wh: Size, rgb_size_wh: Size, points: Complexes, images: Complexes) -> Transform:
+    """The transform that best takes points spread over the frame to their exact images."""
     points, images = points[np.isfinite(images)], images[np.isfinite(images)]
     turn = complex(np.vdot(points - points.mean(), images) / np.vdot(points - points.mean(), points))
-    centre = complex(images.mean() + turn * (centre_of(size) - points.mean()))
-    transform = Transform.similarity(size, rgb_size_wh, centre, abs(turn), float(np.angle(turn)))
+    centre = complex(images.mean() + turn * (centre_of(ir_size_wh) - points.mean()))
+    transform = Transform.similarity(ir_size_wh, rgb_size_wh, centre, abs(turn), float(np.angle(turn)))
     for _ in range(8):
         step, _ = _best_step(transform, points, images, slice(None))
         transform = transform.with_parameters(transform.parameters + step)
-    return Transform(transform.parameters, size, rgb_size_wh, transform.parameters)
+    return transform
 
 
 def is_of_pair(calibration: Calibration) -> bool:

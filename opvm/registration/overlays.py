@@ -15,7 +15,7 @@ _EDGE_SHARE = 0.06
 def checker(rgb: Pixels, ir: Pixels) -> Pixels:
     """Lines run unbroken from square to square where the two agree."""
     side = -(-max(ir.shape) // _SQUARES_ACROSS)
-    rows, columns = np.indices(ir.shape, sparse=True)
+    rows, columns = np.arange(ir.shape[0])[:, None], np.arange(ir.shape[1])
     return np.where(((rows // side + columns // side) % 2 == 1)[..., None], ir[..., None], _brightened(rgb))
 
 

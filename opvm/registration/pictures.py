@@ -1,7 +1,8 @@
 """Register pictures given as files or arrays."""
 
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ import cv2
 import numpy as np
 
 from opvm.arrays import Pixels, Size
-from opvm.errors import OpvmError
+from opvm.errors import BadFileError, OpvmError
 from opvm.imaging.metadata import PhotoInfo, read_info
 from opvm.imaging.stills import read_thermal, read_visible
 from opvm.imaging.stretch import levels_of, stretch
@@ -31,26 +32,40 @@ def register(rgb: Picture, ir: Picture) -> Registration:
     return register_rig([(rgb, ir)])[0]
 
 
-def register_rig(pairs: Iterable[tuple[Picture, Picture]], *, progress: Progress = silent) -> list[Registration]:
-    """Register (rgb, ir) pairs in shooting order, solving their rig together. A change of zoom starts a new rig."""
+def register_rig(
+    pairs: Iterable[tuple[Picture, Picture]],
+    *,
+    progress: Progress = silent,
+    on_unreadable: Callable[[BadFileError], object] | None = None,
+) -> list[Registration]:
+    """Register (rgb, ir) pairs in shooting order, solving their rig together. A change of zoom starts a new rig.
+
+    A file that cannot be read raises BadFileError. With `on_unreadable`, that hears of it and the pair is rejected.
+    """
     file_sizes: dict[int, Size] = {}
 
-    def load(index: int, rgb: Picture, ir: Picture) -> Views:
-        thermal = as_thermal(ir)
-        file_sizes[index] = thermal.file_size_wh
-        return views_of(rgb, thermal)
+    def load(index: int, rgb: Picture, ir: Picture) -> Views | None:
+        try:
+            thermal = as_thermal(ir)
+            file_sizes[index] = thermal.file_size_wh
+            return views_of(rgb, thermal)
+        except BadFileError as error:
+            if on_unreadable is None:
+                raise
+            on_unreadable(error)
+            return None
 
-    shots = [
-        Shot(partial(load, index, rgb, ir), cameras_of(*(read_info(Path(p)) for p in (rgb, ir) if _is_path(p))))
-        for index, (rgb, ir) in enumerate(pairs)
-    ]
+    shots = [Shot(partial(load, index, *pair), _cameras_of(pair)) for index, pair in enumerate(pairs)]
     results = register_shots(shots, progress)
-    return [replace(result, ir_file_size_wh=file_sizes[index]) for index, result in enumerate(results)]
+    return [replace(result, ir_file_size_wh=file_sizes.get(index)) for index, result in enumerate(results)]
 
 
-def cameras_of(*infos: PhotoInfo) -> Hashable:
+def _cameras_of(pair: tuple[Picture, Picture]) -> Hashable:
     """What, in the photos' headers, tells one rig from another."""
-    return tuple((info.model, info.serial, zoom_of(info)) for info in infos)
+    with suppress(BadFileError):  # loading it names the fault
+        infos = [read_info(Path(picture)) for picture in pair if _is_path(picture)]
+        return tuple((info.model, info.serial, zoom_of(info)) for info in infos)
+    return None
 
 
 def zoom_of(info: PhotoInfo) -> str:
@@ -79,13 +94,15 @@ def views_of(rgb: Picture, thermal: Thermal) -> Views:
         views = Views(read_visible(Path(rgb), grey=True, shrink=shrink), ir, rgb_size_wh=size, rgb_shrink=shrink)
     else:
         views = Views(_grey(np.asarray(rgb)), ir)
-    for name, size in (("visible", views.rgb_size_wh), ("thermal", views.ir_size_wh)):
-        if min(size) < MIN_SIDE_PX or max(size) > 8 * min(size):
-            raise OpvmError(
-                f"The {name} picture is {size[0]}x{size[1]}, which cannot be registered. "
-                f"It needs {MIN_SIDE_PX} pixels each way, and one side at most 8 times the other."
-            )
+    _check_size(views.rgb_size_wh, rgb if _is_path(rgb) else "the visible picture")
+    _check_size(views.ir_size_wh, f"the thermal partner of {rgb}" if _is_path(rgb) else "the thermal picture")
     return views
+
+
+def _check_size(size: Size, name: str | os.PathLike[str]) -> None:
+    if min(size) < MIN_SIDE_PX or max(size) > 8 * min(size):
+        remedy = f"It needs {MIN_SIDE_PX} pixels each way, and one side at most 8 times the other"
+        raise BadFileError(os.fspath(name), f"at {size[0]}x{size[1]} it cannot be registered", remedy)
 
 
 def _is_path(picture: Picture) -> TypeGuard[str | os.PathLike[str]]:

@@ -18,6 +18,7 @@ from opvm.registration.transform import Transform
 
 Verdict = Literal["pass", "review", "reject"]
 ERROR_LIMIT_PX = 2.0
+UNREADABLE = "a file cannot be read"
 PAIRS_TO_VOUCH = 3  # with fewer, a rig's scatter is a guess
 _DIM_CLARITY = 0.3
 _BLANK_THERMAL = 0.04
@@ -61,8 +62,10 @@ class Registration:
         return np.divide(self.ir_file_size_wh, self.transform.ir_size_wh)
 
 
-def register_shots(shots: Sequence[Shot], progress: Progress = silent) -> list[Registration]:
-    """Register a flight's shots, given in shooting order."""
+def register_shots(
+    shots: Sequence[Shot], progress: Progress = silent, *, limits_px: Sequence[float] | None = None
+) -> list[Registration]:
+    """Register a flight's shots, given in shooting order. Thermal pictures that were enlarged need their own limits."""
     measured, clusters = survey(shots, progress)
     results: dict[int, Registration] = {}
     rig_of: dict[int, Rig] = {}
@@ -78,7 +81,7 @@ def register_shots(shots: Sequence[Shot], progress: Progress = silent) -> list[R
 
     for index, found in enumerate(measured):
         if found is None:
-            results[index] = Registration("reject", np.inf, "a file cannot be read")
+            results[index] = Registration("reject", np.inf, UNREADABLE)
         elif index not in results:
             match = found.match
             # In a picture of nothing but lamps, a search finds some pose where they fit.
@@ -88,14 +91,15 @@ def register_shots(shots: Sequence[Shot], progress: Progress = silent) -> list[R
             else:
                 rigs = _neighbouring_rigs(index, taught.get(found.cameras, []))
                 results[index] = _unmatched(found, _or_lent(rigs, found.lent))
-    return [results[index].limited_to(ERROR_LIMIT_PX) for index in range(len(shots))]
+    limits_px = [ERROR_LIMIT_PX] * len(shots) if limits_px is None else limits_px
+    return [results[index].limited_to(limit_px) for index, limit_px in enumerate(limits_px)]
 
 
-def carried_by(rig: Rig, error_px: float, doubt: str = "") -> Registration:
+def _carried(rig: Rig, doubt: str) -> Registration:
     """A pair with nothing to match takes its rig's transform."""
     if rig.pairs < PAIRS_TO_VOUCH:
         doubt = doubt or "it takes the rig's transform, and too few pairs show how steady the rig is"
-    return Registration("review" if doubt else "pass", error_px, doubt, rig.transform, rig).limited_to(ERROR_LIMIT_PX)
+    return Registration("review" if doubt else "pass", rig.error_px, doubt, rig.transform, rig)
 
 
 def _own(match: Match, pair: Placed, rig: Rig | None, doubt: str) -> Registration:
@@ -126,9 +130,9 @@ def _unmatched(found: Measurement, rigs: Sequence[Rig]) -> Registration:
     rig = rigs[0]
     if found.is_blind:
         unsure = len(rigs) > 1 and rig.transform.distance_to(rigs[1].transform) > ERROR_LIMIT_PX
-        return carried_by(rig, rig.error_px, "it has nothing to match, and the rig changes around it" if unsure else "")
+        return _carried(rig, "it has nothing to match, and the rig changes around it" if unsure else "")
     if blank_thermal or found.rgb_clarity < _DIM_CLARITY:
-        return carried_by(rig, rig.error_px, "it takes the rig's transform, which its pictures do not confirm")
+        return _carried(rig, "it takes the rig's transform, which its pictures do not confirm")
     return Registration("reject", np.inf, "the two pictures do not match, at the rig's position or any other", guess)
 
 

@@ -14,7 +14,7 @@ from opvm.calibration.board import Board
 from opvm.calibration.lens import Lens
 from opvm.parallel import in_parallel
 from opvm.simulation.aircraft import MAKE, Aircraft, projected, rotation
-from opvm.simulation.cameras import _ir_pixels_in_rgb, automatic_span, white_hot
+from opvm.simulation.cameras import automatic_span, ir_pixels_in_rgb, white_hot
 
 BOARD = Board(9, 6)
 SQUARE_M = 0.08
@@ -43,7 +43,7 @@ def write_board_photos(
     photos = BoardPhotos(Path(folder) / "thermal", Path(folder) / "visible", str(board), SQUARE_M)
     for place in (photos.thermal, photos.visible):
         place.mkdir(parents=True, exist_ok=True)
-    _ir_pixels_in_rgb(aircraft)
+    ir_pixels_in_rgb(aircraft)
 
     def write(number: int) -> None:
         rng = np.random.default_rng([seed, 7, number])
@@ -65,7 +65,7 @@ def true_thermal_lens(aircraft: Aircraft) -> Lens:
 
 def board_pose(aircraft: Aircraft, board: Board, aim: tuple[float, float], rng: np.random.Generator) -> Floats:
     """The homography from the board's points to visible pixels. An aim of 1 goes as far as both frames allow."""
-    in_rgb = _ir_pixels_in_rgb(aircraft)
+    in_rgb = ir_pixels_in_rgb(aircraft)
     low = np.maximum([in_rgb[:, 0, 0].max(), in_rgb[0, :, 1].max()], 0)
     high = np.minimum([in_rgb[:, -1, 0].min(), in_rgb[-1, :, 1].min()], aircraft.rgb_size_wh)
     lean, towards = rng.uniform(18, 40), rng.uniform(0, 2 * np.pi)
@@ -86,7 +86,7 @@ def board_pose(aircraft: Aircraft, board: Board, aim: tuple[float, float], rng: 
 def thermal_view(aircraft: Aircraft, board: Board, pose: Floats, rng: np.random.Generator) -> Floats:
     """Degrees Celsius. A lamp warms the black parts most, and its hot spot outweighs the pattern."""
     ink, to_texels = _artwork(board)
-    where = cv2.perspectiveTransform(_ir_pixels_in_rgb(aircraft), to_texels @ np.linalg.inv(pose))
+    where = cv2.perspectiveTransform(ir_pixels_in_rgb(aircraft), to_texels @ np.linalg.inv(pose))
     rows, columns = ink.shape
     down, across = np.linspace(0, 1, rows)[:, None], np.linspace(0, 1, columns)
     lamp = np.exp(-((across - rng.uniform(0.3, 0.7)) ** 2) / 0.3) * np.exp(-((down - rng.uniform(0.3, 0.7)) ** 2) / 0.4)

@@ -62,7 +62,7 @@ class ThermalCamera:
         texel_m = _texel_m(aircraft, height_m)
         self._ground = Ground(town, texel_m, thermal=True)
         self._blur_texels = _IR_BLUR_PX * height_m / aircraft.ir_focal_px / texel_m
-        self._in_rgb = _ir_pixels_in_rgb(aircraft)
+        self._in_rgb = ir_pixels_in_rgb(aircraft)
         self._border = np.vstack([self._in_rgb[[0, -1]].reshape(-1, 2), self._in_rgb[:, [0, -1]].reshape(-1, 2)])
         width, height = aircraft.ir_size_wh
         self._noise = _IR_NOISE_KELVIN * rng.standard_normal((height + _NOISE_SLACK, width + _NOISE_SLACK), np.float32)
@@ -117,7 +117,7 @@ def _footprint(to_ground: Floats, size_wh: Size) -> Area:
 
 
 @lru_cache(4)
-def _ir_pixels_in_rgb(aircraft: Aircraft) -> Pixels:
+def ir_pixels_in_rgb(aircraft: Aircraft) -> Pixels:
     grid = np.dstack(np.meshgrid(*(np.arange(side) for side in aircraft.ir_size_wh)))
     return aircraft.ir_to_rgb(grid).reshape(grid.shape).astype(np.float32)
 

@@ -1,9 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from opvm.cli.build_summary import describe_build, next_steps
+from opvm.cli.commands.merge import describe_merge
 from opvm.cli.output import EXISTING, PATH, emit, json_option, progress_bars
 
 
@@ -42,4 +44,5 @@ def command(sources: tuple[Path, ...], output: Path, as_json: bool, **options: A
 
     with progress_bars() as progress:
         result = build(sources, output, progress=progress, **options)
-    emit(result, [*describe_build(result), *next_steps(result)], as_json=as_json)
+    merged = describe_merge(replace(result.merged, unsplit=0)) if result.merged else ()
+    emit(result, [*describe_build(result), *merged, *next_steps(result)], as_json=as_json)

@@ -1,0 +1,121 @@
+"""Register photos into a plain folder, with overlays to judge them by."""
+
+import json
+import math
+import os
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from opvm.adapters.destination import filling
+from opvm.building.captures import PhotoFrames
+from opvm.building.job import SkippedFile
+from opvm.dataset.layout import safe_name
+from opvm.errors import BadFileError, OpvmError
+from opvm.flights.pairing import PhotoPair, pair_paths
+from opvm.imaging.encoding import jpeg, preview
+from opvm.parallel import in_parallel
+from opvm.progress import Progress, counting, silent
+from opvm.registration.check_points import CheckPoints, read_check_points
+from opvm.registration.framing import frame
+from opvm.registration.overlays import OVERLAYS
+from opvm.registration.pictures import register_rig, to_8_bit
+from opvm.registration.transform import PARAMETERS
+from opvm.registration.verdicts import UNREADABLE, Registration
+
+RESULTS = "registration.json"
+
+
+@dataclass
+class RegisteredPair:
+    name: str
+    rgb: str
+    ir: str
+    verdict: str
+    reason: str
+    tie_points: int
+    error_px: float | None = None
+    error_output_px: float | None = None
+    transform: dict[str, float] | None = None
+    check_errors_px: list[float | None] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)  # relative to the output folder
+
+
+@dataclass(frozen=True)
+class Registered:
+    output: Path
+    pairs: list[RegisteredPair]
+    skipped_files: list[SkippedFile]
+
+
+def register_files(
+    rgb: str | os.PathLike[str],
+    ir: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    points: str | os.PathLike[str] | None = None,
+    progress: Progress = silent,
+) -> Registered:
+    """Register two photos, or two folders of them. `points` is a table of check points to score against."""
+    found = pair_paths(Path(rgb), Path(ir))
+    skipped = [SkippedFile(one.path, one.reason) for one in found.left_out if one.kind != "spare"]
+    if not found.photos:
+        remedy = "Videos go through `opvm build`" if found.videos else "Partners need the same name or number"
+        raise OpvmError(f"{rgb} and {ir} hold no pair of photos. {remedy}.")
+    checks = read_check_points(Path(points)) if points else None
+    rows = _rows_by_pair(checks, found.photos) if checks else {}
+    with filling(Path(output)) as folder:
+        faults: list[BadFileError] = []
+        sources = [(pair.rgb, pair.ir) for pair in found.photos]
+        results = register_rig(sources, progress=progress, on_unreadable=faults.append)
+        if len(faults) >= len(sources):
+            raise faults[0]
+        write = partial(_written, folder)
+        jobs = zip(_file_stems(found.photos), found.photos, results, strict=True)
+        pairs = list(counting(in_parallel(lambda job: write(*job), jobs), "Writing", len(results), progress))
+        for pair, photo, result in zip(pairs, found.photos, results, strict=True):
+            errors = checks.errors_px(rows[photo], result).tolist() if checks else []
+            pair.check_errors_px = [error if math.isfinite(error) else None for error in errors]
+        (folder / RESULTS).write_text(json.dumps([asdict(pair) for pair in pairs], indent=1))
+    return Registered(Path(output), pairs, skipped + [SkippedFile(fault.path, fault.cause) for fault in faults])
+
+
+def _rows_by_pair(checks: CheckPoints, photos: list[PhotoPair]) -> dict[PhotoPair, list[int]]:
+    if checks.names is None and len(photos) > 1:
+        raise BadFileError(checks.path, "it does not say which pair each point is of", "Add a column `name`")
+    rows = {photo: checks.rows_of(photo.rgb.stem, photo.ir.stem) for photo in photos}
+    uses = Counter(row for its in rows.values() for row in its)
+    for row, line in enumerate(checks.lines):
+        if checks.names and (uses[row] > 1 or (not uses[row] and (len(photos) > 1 or not uses))):
+            cause = f"line {line} names {checks.names[row]!r}, and {uses[row] or 'no'} pairs are called that"
+            raise BadFileError(checks.path, cause, "Name each pair by its visible or its thermal file")
+    return rows
+
+
+def _file_stems(photos: list[PhotoPair]) -> list[str]:
+    stems = [safe_name(f"{photo.folder} {photo.name}", 100) or "pair" for photo in photos]
+    uses = Counter(stem.lower() for stem in stems)
+    return [stem if uses[stem.lower()] == 1 else f"{stem}.{number}" for number, stem in enumerate(stems, 1)]
+
+
+def _written(folder: Path, stem: str, photo: PhotoPair, result: Registration) -> RegisteredPair:
+    pair = RegisteredPair(photo.name, str(photo.rgb), str(photo.ir), result.verdict, result.reason, result.tie_points)
+    if result.reason == UNREADABLE:
+        return pair
+    framing = frame(result.transform) if result.transform and result.verdict != "reject" else None
+    frames = PhotoFrames(photo.rgb, photo.ir)
+    (rgb, shrink), ir = frames.visible(framing.step if framing else 4), to_8_bit(frames.thermal().values)
+    if framing is None:
+        images = {"preview": preview(rgb, ir)}
+    else:
+        rgb, ir = framing.visible(rgb, shrink), framing.thermal(ir)
+        images = {"rgb": jpeg(rgb), "ir": jpeg(ir)} | {name: jpeg(draw(rgb, ir), 90) for name, draw in OVERLAYS.items()}
+        pair.error_px, pair.error_output_px = result.error_px, result.error_px * framing.enlargement
+        pair.transform = dict(zip(PARAMETERS, np.round(framing.transform.parameters, 7).tolist(), strict=True))
+    for kind, data in images.items():
+        pair.files[kind] = f"{stem}_{kind}.jpg"
+        (folder / pair.files[kind]).write_bytes(data)
+    return pair

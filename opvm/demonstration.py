@@ -1,0 +1,124 @@
+"""The demo: a simulated flight through every stage, scored against its exact truth."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opvm.annotating.merging import Merged, merge
+from opvm.building.build import build
+from opvm.building.summary import BuildResult
+from opvm.calibration.calibrating import CalibrationResult, calibrate
+from opvm.dataset.reading import Dataset
+from opvm.dataset.status import WRITTEN
+from opvm.dataset.writing import writing
+from opvm.errors import OpvmError
+from opvm.imaging.encoding import jpeg
+from opvm.labels.boxes import Box, box_from_edges, clip_boxes
+from opvm.progress import Progress, silent
+from opvm.registration.framing import Framing
+from opvm.registration.overlays import OVERLAYS
+from opvm.registration.transform import to_xy
+from opvm.simulation import Aircraft, Leg, VideoTruth, write_video_card
+from opvm.simulation.annotators import write_simulated_labels
+from opvm.simulation.boards import write_board_photos
+from opvm.upkeep.checking import Checked, check
+from opvm.upkeep.splitting import Split, split
+
+CLASSES = ("pedestrian", "vehicle")
+_PLAN = (Leg(9, "cruise"), Leg(3, "hover"), Leg(9, "cruise"), Leg(5, "cruise", "night"))
+_NOTICE = "SIMULATED.txt"
+_NOTICE_TEXT = "`opvm demo` made everything in this folder. The flight, the boards and the annotators are simulated.\n"
+_REMADE = ("boards", "card", "labels", "overlays")
+
+
+@dataclass(frozen=True)
+class Truth:
+    """How far the kept pairs really are from the simulation's truth."""
+
+    median_error_px: float  # in thermal pixels
+    worst_error_px: float
+    worst_time_error_ms: float  # of the clock that was found
+
+
+@dataclass(frozen=True)
+class Demo:
+    folder: Path
+    dataset: Path
+    overlays: Path
+    calibration: CalibrationResult
+    build: BuildResult
+    truth: Truth
+    merge: Merged
+    split: Split
+    check: Checked
+    simulated: bool = True
+
+
+def demo(folder: str | os.PathLike[str] = "opvm-demo", *, progress: Progress = silent) -> Demo:
+    """A second run makes the same inputs again, and keeps whatever was done to the dataset meanwhile."""
+    folder = Path(folder)
+    _claim(folder)
+    dataset, rig_file, aircraft = folder / "dataset", folder / "rig.yaml", Aircraft(rgb_size_wh=(1280, 720))
+    boards = write_board_photos(folder / "boards", aircraft)
+    calibration = calibrate(
+        boards.thermal, boards.board, output=rig_file, square=boards.square_m, rgb=boards.visible, progress=progress
+    )
+    progress("Simulating a flight", 0, 1)
+    flight = write_video_card(folder / "card", aircraft=aircraft, plan=_PLAN, rgb_rate=15, ir_rate=12, speed_mps=20)
+    progress("Simulating a flight", 1, 1)
+    built = build(folder / "card", dataset, calib=rig_file, progress=progress)
+    with writing(dataset, "demo") as writer:
+        for name in built.flights:
+            writer.manifest.sources[name].simulated = True
+            writer.manifest.sources[name].terms = "Simulated by opvm, labels included. Free for any use."
+        writer.commit()
+
+    data = Dataset.open(dataset)
+    pairs = data.pairs[data.pairs["status"].isin(WRITTEN) & data.pairs["source"].isin(built.flights)].to_dict("records")
+    framed = [(pair, framing) for pair in pairs if (framing := data.framing(pair["id"]))]
+    boxes = {pair["id"]: _true_boxes(flight, pair["rgb_time_s"], framing) for pair, framing in framed}
+    merged = merge(dataset, write_simulated_labels(folder / "labels", boxes, CLASSES), progress=progress)
+    divided = split(dataset, progress=progress)
+    _write_overlays(folder / "overlays", data, max(boxes, key=lambda pair_id: len(boxes[pair_id])))
+    truth = _scored(flight, built, [(pair, framing) for pair, framing in framed if pair["status"] == "kept"])
+    checked = check(dataset, progress=progress)
+    return Demo(folder, dataset, folder / "overlays", calibration, built, truth, merged, divided, checked)
+
+
+def _claim(folder: Path) -> None:
+    if not (folder / _NOTICE).is_file() and (folder.is_file() or (folder.is_dir() and any(folder.iterdir()))):
+        raise OpvmError(f"{folder} holds other files. Name a new or empty folder for the demo.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _NOTICE).write_text(_NOTICE_TEXT)
+    for name in _REMADE:
+        shutil.rmtree(folder / name, ignore_errors=True)
+
+
+def _true_boxes(flight: VideoTruth, rgb_time_s: float, framing: Framing) -> list[Box]:
+    boxes = []
+    for box in flight.boxes_at(rgb_time_s):
+        edges = framing.rgb_to_output(np.reshape(box.xyxy, (2, 2))).ravel() + 0.5
+        boxes.append(box_from_edges(box.label, edges.tolist(), framing.size_wh))
+    return clip_boxes(boxes).boxes
+
+
+def _scored(flight: VideoTruth, built: BuildResult, framed: list[tuple[dict[Any, Any], Framing]]) -> Truth:
+    errors = []
+    for pair, framing in framed:
+        points = to_xy(framing.transform.common_points)
+        misses = framing.transform.ir_to_rgb(points) - flight.ir_to_rgb(points, pair["rgb_time_s"], pair["ir_time_s"])
+        errors.append(np.linalg.norm(misses, axis=1).mean() / framing.transform.scale)
+    times_s, timing = np.array([pair["ir_time_s"] for pair, _ in framed]), built.timings[0]
+    late_s = timing["offset_s"] + timing["drift"] * times_s - flight.rgb_time_of(times_s)
+    return Truth(float(np.median(errors)), float(np.max(errors)), float(1000 * abs(late_s).max()))
+
+
+def _write_overlays(folder: Path, data: Dataset, pair_id: str) -> None:
+    folder.mkdir()
+    images = data.images(pair_id)
+    for name, draw in OVERLAYS.items():
+        (folder / f"{name}.jpg").write_bytes(jpeg(draw(*images), 90))

@@ -1,0 +1,55 @@
+"""A user's own matched points, to score a registration against."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from opvm.arrays import Floats
+from opvm.errors import BadFileError
+from opvm.registration.verdicts import Registration
+from opvm.spreadsheets import read_sheet
+
+_HEADERS = (("ir_x", "ir_y", "rgb_x", "rgb_y"), ("thermal_x", "thermal_y", "visible_x", "visible_y"))
+
+
+@dataclass(frozen=True)
+class CheckPoints:
+    path: Path
+    names: list[str] | None  # of each row's pair
+    lines: list[int]
+    ir: Floats
+    rgb: Floats
+
+    def rows_of(self, *stems: str) -> list[int]:
+        """A row names its pair by either file, with or without the extension."""
+        if self.names is None:
+            return list(range(len(self.ir)))
+        wanted = {stem.casefold() for stem in stems}
+        return [row for row, name in enumerate(self.names) if {name.casefold(), Path(name).stem.casefold()} & wanted]
+
+    def errors_px(self, rows: list[int], result: Registration) -> Floats:
+        """In the thermal sensor's pixels."""
+        if result.transform is None or result.verdict == "reject":
+            return np.full(len(rows), np.nan)
+        sizes = result.ir_file_size_wh or result.transform.ir_size_wh, result.transform.rgb_size_wh
+        for camera, points, size in zip(("thermal", "visible"), (self.ir[rows], self.rgb[rows]), sizes, strict=True):
+            if (outside := ((points < -1) | (points > size)).any(1)).any():
+                cause = (
+                    f"line {self.lines[rows[outside.argmax()]]} lies outside the {size[0]}x{size[1]} {camera} picture"
+                )
+                raise BadFileError(self.path, cause, "Give pixels of the original files, and check the columns' order")
+        return np.asarray(
+            np.linalg.norm(result.ir_to_rgb(self.ir[rows]) - self.rgb[rows], axis=1) / result.transform.scale
+        )
+
+
+def read_check_points(path: Path) -> CheckPoints:
+    sheet = read_sheet(path, *_HEADERS, optional=["name"])
+    if not sheet.lines:
+        raise BadFileError(path, "it has a header and no points", "Add a row for each point")
+    header = next(header for header in _HEADERS if all(name in sheet for name in header))
+    columns = np.column_stack([sheet.numbers(name) for name in header])
+    return CheckPoints(
+        path, sheet.texts("name") if "name" in sheet else None, sheet.lines, columns[:, :2], columns[:, 2:]
+    )
