@@ -162,24 +162,26 @@ class _Search:
 
     def _exchange(self, first: int, second: int) -> bool:
         given, taken = self._sample(first), self._sample(second)
-        gains = self._sizes[taken].T[:, None, :] - self._sizes[given].T[:, :, None]
+        gains = self._sizes[taken].sum(1).T.copy()[:, None, :] - self._sizes[given].sum(1).T.copy()[:, :, None]
         costs = self._cost(first, gains) + self._cost(second, -gains)
         row, column = np.unravel_index(costs.argmin(), costs.shape)
         if costs[row, column] >= costs[-1, -1] * (1 - 1e-12):
             return False
-        for index, split in ((given[row], second), (taken[column], first)):
-            if index >= 0:
+        for lot, split in ((given[row], second), (taken[column], first)):
+            for index in lot[lot >= 0]:
                 self._move(index, split)
         return True
 
     def _sample(self, split: int) -> Indices:
+        """Lots of two groups or one, and last the empty lot."""
         members = np.flatnonzero(self._chosen == split)
         if len(members) > _SAMPLE:
             # Half are drawn by size, or the few groups with a rare class would seldom come up.
             sizes = np.cumsum(self._largest[members])
             by_size = np.searchsorted(sizes, self._rng.random_sample(_SAMPLE // 2) * sizes[-1])
             members = members[np.append(by_size, self._rng.randint(len(members), size=_SAMPLE // 2))]
-        return np.append(members, -1)
+        twos = self._rng.choice(np.append(members, -1), (_SAMPLE - len(members) // 2, 2))
+        return np.vstack([np.column_stack([members, np.full(len(members), -1)]), twos[twos[:, 0] != twos[:, 1]], [-1, -1]])
 
     def _cost(self, split: int, gains: Floats) -> Floats:
         squares = np.square(gains + (self._held[split] - self._targets[split])[:, None, None])
@@ -196,7 +198,7 @@ class _Search:
     def _shake(self) -> None:
         """Out of a dead end: move a few groups at random, and lean harder on what is missed most."""
         misses = np.abs(self._held - self._targets)
-        self._emphasis = 0.9 * self._emphasis + 0.1 + (misses == misses.max())
+        self._emphasis = 0.9 * self._emphasis + 0.1 + 4 * (misses == misses.max())
         self._chosen[self._rng.randint(len(self._chosen), size=2)] = self._rng.choice(self._open, 2)
         self._recount()
 

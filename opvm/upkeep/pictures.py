@@ -6,16 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from opvm.arrays import Pixels
 from opvm.curation.batches import for_each
 from opvm.curation.glances import View, shrunk, view_side
 from opvm.curation.hashes import SIDE, is_flat, thumbnail
+from opvm.dataset.tables import SCHEMAS
 from opvm.dataset.writing import Writer
 from opvm.imaging.stills import read_visible
 from opvm.progress import Progress
 
 THUMBNAILS = "thumbnails"
+SCHEMAS.setdefault(THUMBNAILS, pa.schema([("id", pa.string()), ("size", pa.int64()), ("pixels", pa.binary())]))
 _USUAL_SIDE = 640
 
 
@@ -63,9 +66,8 @@ def thumbnails_of(writer: Writer, ids: Sequence[str], stored: Sequence[StoredPai
         thermal = pair.thumbnail(pair.ir_path)
         return (pair.thumbnail(pair.rgb_path) if is_flat(thermal) else thermal).tobytes()
 
-    known: dict[str, tuple[int, bytes]] = {}
-    if THUMBNAILS in writer.manifest.tables:
-        known = {id_: (size, pixels) for id_, size, pixels in writer.table(THUMBNAILS).itertuples(index=False)}
+    columns = (writer.table(THUMBNAILS)[name].tolist() for name in ("id", "size", "pixels"))
+    known = {id_: (size, pixels) for id_, size, pixels in zip(*columns, strict=True)}
     # Mending a pair's registration replaces its pictures.
     sizes = [pair.ir_path.stat().st_size for pair in stored]
     missing = [place for place, id_ in enumerate(ids) if id_ not in known or known[id_][0] != sizes[place]]
