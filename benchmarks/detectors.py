@@ -1,0 +1,79 @@
+"""opvm's YOLOv8 beside Ultralytics', and the fused scan beside the loop: python benchmarks/detectors.py [parity] [scan]
+
+Run `parity` from an environment that has Ultralytics (docs/detectors.md).
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from opvm.detection import build_model, detection_loss
+from opvm.detection.loss import Targets
+from opvm.detection.models.scan import looped_scan, selective_scan
+from opvm.detection.transfer import from_yolov8, transfer
+
+
+def parity(classes=3, batch=2, side=160):
+    """The same weights, pictures and boxes. Newer Ultralytics releases enlarge boxes under 16 px, so there are none."""
+    from ultralytics.cfg import get_cfg
+    from ultralytics.nn.tasks import DetectionModel
+
+    for scale in "nsmlx":
+        torch.manual_seed(0)
+        pictures = torch.rand(batch, 3, side, side)
+        images, labels = torch.arange(24) * batch // 24, torch.randint(classes, (24,))
+        sizes = 17 + 80 * torch.rand(24, 2)
+        corners = torch.rand(24, 2) * (side - sizes)
+        targets = Targets(images, labels, torch.cat([corners, corners + sizes], 1), torch.ones(batch, classes) > 0)
+        theirs = DetectionModel(f"yolov8{scale}.yaml", nc=classes, verbose=False)
+        theirs.args = get_cfg()
+        with torch.no_grad():
+            for layer in theirs.modules():  # with its first statistics the output would hardly depend on the input
+                if isinstance(layer, torch.nn.BatchNorm2d):
+                    layer.momentum = 1
+                    layer.weight.uniform_(0.3, 0.8)
+                    layer.bias.normal_(0, 0.5)
+            theirs.train()(pictures)
+            ours = build_model(f"single-rgb-{scale}", classes)
+            copied = transfer(ours, [], from_yolov8(theirs.state_dict()), None, Path("peer"))
+            output, expected = ours.eval()(pictures, pictures[:, :1]), theirs.eval()(pictures)[0].mT
+        middles, halves = expected[..., :2], expected[..., 2:4] / 2
+        box_gap = (output.boxes_xyxy() - torch.cat([middles - halves, middles + halves], -1)).abs().max() / side
+        score_gap = (output.class_logits - expected[..., 4:].logit()).abs().max()
+        bboxes = torch.cat([corners + sizes / 2, sizes], 1) / side
+        their_loss = theirs.train().loss({"img": pictures, "batch_idx": images, "cls": labels, "bboxes": bboxes})[0]
+        our_loss = detection_loss(ours.train()(pictures, pictures[:, :1]), targets) * batch
+        first, second = (
+            torch.autograd.grad(loss.sum(), next(model.parameters()))[0]
+            for loss, model in ((our_loss, ours), (their_loss, theirs))
+        )
+        print(
+            f"{scale}: {copied} of {len(ours.state_dict())} tensors; largest gap in boxes {box_gap:.1e} of the side, "
+            f"class logits {score_gap:.1e}, loss terms {(our_loss - their_loss).abs().max():.1e} "
+            f"(of {their_loss.sum():.1f}), first layer's gradient {(first - second).norm() / second.norm():.1e}"
+        )
+
+
+def scan(batch=4):
+    """Forward and backward, at the three shapes of m2ca-n's four-way Mamba at 640 px."""
+    for length, channels in ((400, 128), (256, 256), (100, 512)):
+        u, step = torch.randn(batch, length, 4, channels), 0.2 * torch.rand(batch, length, 4, channels)
+        inputs = u, step, -16 * torch.rand(4, 16, channels), *(torch.randn(batch, length, 4, 16) for _ in range(2))
+        inputs = [tensor.requires_grad_() for tensor in inputs]
+        times = {selective_scan: [], looped_scan: []}
+        for _ in range(4):
+            for function, its in times.items():
+                started = time.process_time()
+                torch.autograd.grad(function(*inputs), inputs, u.detach())
+                its.append(time.process_time() - started)
+        fused, looped = (1000 * min(its) for its in times.values())
+        print(
+            f"{length} steps, {channels} channels: {fused:.0f} ms of CPU, the loop {looped:.0f}: {looped / fused:.1f}x"
+        )
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["scan"]:
+        {"parity": parity, "scan": scan}[part]()

@@ -1,0 +1,47 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from opvm.cli.output import EXISTING, PATH, counted, emit, json_option, progress_bars
+
+if TYPE_CHECKING:
+    from opvm.detection.evaluating import Evaluation
+
+SPLIT = click.Choice(["train", "val", "test"])
+device_option = click.option("--device", help="cpu, cuda or cuda:N. [default: a GPU if there is one]")
+imgsz_option = click.option("--imgsz", type=click.IntRange(64, 4096), help="[default: as in training]")
+
+
+@click.command()
+@click.argument("run", type=EXISTING)
+@click.argument("dataset", type=EXISTING, required=False)
+@click.option("--split", type=SPLIT, help="[default: test, or val if there is no test]")
+@click.option("-o", "--output", type=PATH, metavar="DIR", help="For the charts. [default: RUN/eval-SPLIT]")
+@imgsz_option
+@device_option
+@json_option
+def command(run: Path, dataset: Path | None, as_json: bool, **options: Any) -> None:
+    """Score a run's best weights on a dataset, by default the one that it was trained on."""
+    from opvm.detection import evaluate
+
+    with progress_bars() as progress:
+        scored = evaluate(run, dataset, progress=progress, **options)
+    emit(scored, described(scored), as_json=as_json)
+
+
+def described(done: "Evaluation") -> Iterator[str]:
+    yield f"{done.model} on {counted(done.pairs, f'{done.split} pair')}:"
+    rows = [("all", done), *done.by_class.items(), *done.by_size.items(), *done.by_light.items()]
+    width = max(len(name) for name, _ in rows)
+    yield f"  {'':{width}}{'boxes':>9}{'P':>8}{'R':>8}{'mAP50':>8}{'mAP50:95':>10}"
+    for name, its in rows:
+        figures = f"{its.precision:8.3f}{its.recall:8.3f}{its.map50:8.3f}{its.map50_95:10.3f}"
+        yield f"  {name:{width}}{its.boxes:9,}{figures if its.boxes else ''}"
+    yield f"P and R are at confidence {done.confidence:.3f}. Target concentration: {done.target_concentration:.1f}%."
+    if done.unknown_classes:
+        yield f"Not scored, as the model does not know them: {', '.join(done.unknown_classes)}."
+    if done.split != "test":
+        yield f"These are {done.split} pairs, which steer training. Scores on new ground need a test split."
+    yield f"The curves, the confusion matrix and the heat maps are in {done.output}."

@@ -1,0 +1,120 @@
+"""Paired pictures and their boxes as tensors, for opvm's training loop or your own."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opvm.arrays import Pixels
+from opvm.dataset.reading import Dataset
+from opvm.detection.augmenting import Augmenter, Scene, mosaic
+from opvm.detection.letterbox import Letterbox
+from opvm.detection.loss import Targets
+from opvm.detection.recipe import Augmentation, whole_cells
+from opvm.detection.samples import Sample, require_samples, samples_by_split
+from opvm.parallel import in_parallel
+from opvm.progress import Progress, counting, silent
+
+CACHE_BYTES = 2 << 30
+
+
+class Item(NamedTuple):
+    pixels: Tensor  # (side, side, 4) uint8: red, green, blue, thermal
+    classes: Tensor
+    xyxy: Tensor  # in its pixels
+    labelled: Tensor  # for each class, whether the labels cover it
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # (batch, side, side, 4) uint8
+    targets: Targets
+
+    def to(self, device: torch.device | str) -> tuple[Tensor, Tensor, Targets]:
+        """The model's two inputs, and the loss's targets."""
+        targets = Targets(*(tensor.to(device, non_blocking=tensor.is_pinned()) for tensor in self.targets))
+        return *model_inputs(self.pixels, device), targets
+
+
+def model_inputs(pixels: Tensor, device: torch.device | str) -> tuple[Tensor, Tensor]:
+    pictures = pixels.to(device, non_blocking=pixels.is_pinned()).permute(0, 3, 1, 2)
+    return pictures[:, :3] / 255, pictures[:, 3:] / 255
+
+
+class PairedDataset(torch.utils.data.Dataset[Item]):
+    """Give `DataLoader` its `collate`. Augmentation draws on torch's random state, or on `[index, seed]`."""
+
+    def __init__(
+        self, folder: Path, samples: Sequence[Sample], imgsz: int = 640, augmentation: Augmentation | None = None
+    ) -> None:
+        self.folder, self.samples, self.imgsz = folder, samples, whole_cells(imgsz)
+        self.augmentation = augmentation
+        self._augmenters: dict[Augmentation, Augmenter] = {}
+        self._cache: list[Pixels] = []
+        self._alike: dict[tuple[bool, ...], list[int]] = defaultdict(list)
+        for index, sample in enumerate(samples):
+            self._alike[sample.labelled].append(index)
+
+    @classmethod
+    def open(
+        cls, path: str | os.PathLike[str], split: str = "train", *, imgsz: int = 640, augment: bool = False
+    ) -> Self:
+        """The kept, labelled pairs of a split. Classes are numbered as in the dataset."""
+        data = Dataset.open(path)
+        samples = require_samples(samples_by_split(data, data.classes).get(split, []), split, data)
+        return cls(data.path, samples, imgsz, Augmentation() if augment else None)
+
+    def preload(self, progress: Progress = silent) -> None:
+        """Keep as many resized pairs in memory as fit in `CACHE_BYTES`."""
+        sizes = np.cumsum([4 * np.prod(self.letterbox(index).inner_wh) for index in range(len(self))])
+        count = int(np.searchsorted(sizes, CACHE_BYTES))
+        self._cache = list(counting(in_parallel(self.pictures, range(count)), "Decoding images", count, progress))
+
+    def letterbox(self, index: int) -> Letterbox:
+        return Letterbox.of(self.samples[index].size_wh, self.imgsz)
+
+    def pictures(self, index: int) -> Pixels:
+        """Resized, but neither padded nor augmented."""
+        if 0 <= index < len(self._cache):
+            return self._cache[index]
+        return self.samples[index].pictures(self.folder, self.letterbox(index).inner_wh)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, key: int | tuple[int, int]) -> Item:
+        if (settings := self.augmentation) is None:
+            index = key[0] if isinstance(key, tuple) else key
+            scene = self._padded(index)
+        else:
+            index, seed = key if isinstance(key, tuple) else (key, int(torch.randint(2**62, ())))
+            rng = np.random.default_rng(seed)
+            if settings not in self._augmenters:
+                self._augmenters[settings] = Augmenter(settings, self.imgsz)
+            scene = self._mosaic(index, rng) if rng.random() < settings.mosaic else self._padded(index)
+            scene = self._augmenters[settings](scene, rng)
+        pixels, xyxy, classes = map(torch.from_numpy, scene)
+        return Item(pixels, classes, xyxy.float(), torch.tensor(self.samples[index].labelled))
+
+    @staticmethod
+    def collate(items: Sequence[Item]) -> Batch:
+        pixels, classes, xyxy, labelled = zip(*items, strict=True)
+        images = torch.repeat_interleave(torch.tensor([len(its) for its in classes]))
+        return Batch(torch.stack(pixels), Targets(images, torch.cat(classes), torch.cat(xyxy), torch.stack(labelled)))
+
+    def _padded(self, index: int) -> Scene:
+        letterbox, sample = self.letterbox(index), self.samples[index]
+        return Scene(letterbox.padded(self.pictures(index)), letterbox.to_input(sample.edges), sample.classes)
+
+    def _mosaic(self, index: int, rng: np.random.Generator) -> Scene:
+        """Of pairs whose labels cover the same classes, since the loss takes one answer for the whole picture."""
+        alike = self._alike[self.samples[index].labelled]
+        tiles = []
+        for tile in rng.permutation([index, *(alike[place] for place in rng.integers(len(alike), size=3))]):
+            pixels, sample = self.pictures(tile), self.samples[tile]
+            tiles.append(Scene(pixels, sample.edges * np.tile(pixels.shape[1::-1], 2), sample.classes))
+        return mosaic(tiles, self.imgsz, rng)

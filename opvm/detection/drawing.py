@@ -1,0 +1,64 @@
+"""Boxes and heat drawn on pairs."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from opvm.arrays import Floats, Indices, Pixels
+from opvm.dataset.layout import safe_name
+from opvm.imaging.encoding import jpeg
+from opvm.imaging.resizing import resized
+
+if TYPE_CHECKING:
+    from opvm.detection.data import Batch
+
+_COLOURS = [(255, 64, 64), (0, 220, 255), (255, 210, 0), (80, 255, 80), (255, 90, 255), (255, 150, 40), (150, 150, 255)]
+_SHEET_PAIRS = 8
+_SHEET_SIDE = 384
+
+
+def side_by_side(
+    pixels: Pixels, edges: Floats, classes: Indices, names: Sequence[str] = (), scores: Floats | None = None
+) -> Pixels:
+    """The visible and the thermal picture of four channels, each with the boxes. `edges` are fractions."""
+    halves = np.ascontiguousarray(pixels[..., :3]), np.repeat(pixels[..., 3:], 3, 2)
+    longest = max(pixels.shape[:2])
+    corners = np.rint(edges * np.tile(pixels.shape[1::-1], 2)).astype(int).tolist()
+    for place in reversed(range(len(corners))):
+        (left, top, right, bottom), number = corners[place], classes[place]
+        colour = _COLOURS[number % len(_COLOURS)]
+        caption = (safe_name(names[number]) or f"class {number}") if names else ""  # the font has only ASCII
+        caption += "" if scores is None else f" {scores[place]:.2f}"
+        for half in halves:
+            cv2.rectangle(half, (left, top), (right - 1, bottom - 1), colour, 1 + longest // 900)
+            size = max(longest / 2200, 0.35)
+            cv2.putText(half, caption, (left, max(top - 3, 10)), cv2.FONT_HERSHEY_SIMPLEX, size, colour, 1, cv2.LINE_AA)
+    return np.hstack(halves)
+
+
+def batch_sheet(batch: "Batch", names: Sequence[str]) -> memoryview:
+    """A JPEG of the first pairs of a batch, as the model gets them."""
+    images, classes, xyxy, _ = (tensor.numpy() for tensor in batch.targets)
+    rows = [
+        side_by_side(_for_sheet(pixels), xyxy[images == place] / len(pixels), classes[images == place], names)
+        for place, pixels in enumerate(batch.pixels.numpy()[:_SHEET_PAIRS])
+    ]
+    rows += [np.zeros_like(rows[0])] * (len(rows) % 2)
+    return jpeg(np.hstack([np.vstack(rows[::2]), np.vstack(rows[1::2])]), 85)
+
+
+def heat_row(pixels: Pixels, heat: Pixels, edges: Floats, classes: Indices) -> Pixels:
+    """A pair with its true boxes, and the heat over its thermal picture."""
+    pixels = _for_sheet(pixels)
+    levels = resized(np.rint(255 * heat).astype(np.uint8), (pixels.shape[1], pixels.shape[0]))
+    colours = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_TURBO), cv2.COLOR_BGR2RGB)
+    overlay = cv2.addWeighted(colours, 0.6, np.repeat(pixels[..., 3:], 3, 2), 0.4, 0)
+    row = np.hstack([side_by_side(pixels, edges, classes), overlay])
+    return np.pad(row, ((0, 4), (0, 3 * _SHEET_SIDE - row.shape[1]), (0, 0)))
+
+
+def _for_sheet(pixels: Pixels) -> Pixels:
+    height, width = (max(round(side * _SHEET_SIDE / max(pixels.shape[:2])), 1) for side in pixels.shape[:2])
+    return resized(pixels, (width, height))

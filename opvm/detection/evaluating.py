@@ -1,0 +1,162 @@
+"""`opvm eval`: a run's scores on one split of a dataset."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from opvm.arrays import Pixels
+from opvm.curation.glances import View, light_of
+from opvm.dataset.disk import write_whole
+from opvm.dataset.layout import SPLITS
+from opvm.dataset.reading import Dataset
+from opvm.detection import drawing, plots
+from opvm.detection.checkpoints import load_model
+from opvm.detection.data import PairedDataset
+from opvm.detection.devices import explaining_memory, find_device
+from opvm.detection.inference import detect
+from opvm.detection.metrics import Scores, concentration, confusion, heat_map, measure
+from opvm.detection.recipe import training_recipe
+from opvm.detection.runs import PathLike, Run, Snapshot, claim
+from opvm.detection.samples import Sample, fingerprint, require_samples, samples_by_split, with_carved, with_digests
+from opvm.detection.suppression import Detections
+from opvm.errors import OpvmError
+from opvm.imaging.encoding import jpeg
+from opvm.imaging.stills import read_visible
+from opvm.parallel import in_parallel
+from opvm.progress import Progress, counting, silent
+
+_HEAT_MAPS = 6
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    run: Path
+    model: str
+    split: str
+    pairs: int
+    boxes: int
+    precision: float
+    recall: float
+    map50: float
+    map50_95: float
+    confidence: float  # at which precision and recall are read
+    target_concentration: float  # per cent
+    by_class: dict[str, Scores]
+    by_size: dict[str, Scores]
+    by_light: dict[str, Scores]
+    confusion: list[list[int]]  # true class by detected class, in the order of `by_class`, then the background
+    unknown_classes: list[str]  # that the dataset has and the model has not
+    fingerprint: str  # of the images and labels that were scored
+    output: Path
+
+
+def evaluate(
+    run: PathLike,
+    dataset: PathLike | None = None,
+    *,
+    split: str | None = None,
+    output: PathLike | None = None,
+    imgsz: int | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> Evaluation:
+    """By default on the run's own dataset, and on its test split, or val if it has none. Classes match by name."""
+    trained = Run.open(run)
+    data = Dataset.open(dataset or trained.settings.dataset)
+    side = training_recipe(None, {"imgsz": imgsz}, trained.settings.recipe).imgsz
+    split, samples = _chosen(trained, data, split, progress)
+    model, card = load_model(trained.weights, find_device(device))
+    folder = Path(output) if output else trained.folder / f"eval-{split}"
+    claim(folder, "eval")
+    pairs = PairedDataset(data.path, samples, side)
+
+    def read(index: int) -> tuple[tuple[int, Pixels, str], Pixels]:
+        pixels = pairs.pictures(index)
+        return (index, pixels, samples[index].light or _light(samples[index], data.path)), pixels
+
+    found, lights, scores, heat_rows = [], [], [], []
+    shown = set(np.linspace(0, len(samples) - 1, _HEAT_MAPS).round().tolist())
+    with explaining_memory():
+        sightings = detect(model, in_parallel(read, range(len(samples))), side)
+        for (index, pixels, light), seen in counting(sightings, "Detecting", len(samples), progress):
+            sample, heat = samples[index], heat_map(seen.activation, pairs.letterbox(index))
+            found.append(seen.detections)
+            lights.append(light)
+            scores.append(concentration(heat, sample.edges))
+            if index in shown:
+                heat_rows.append(drawing.heat_row(pixels, heat, sample.edges, sample.classes))
+    metrics, confused = measure(samples, found), confusion(samples, found)
+    evaluation = Evaluation(
+        run=trained.folder,
+        model=card.model,
+        split=split,
+        pairs=len(samples),
+        **asdict(metrics.overall),
+        confidence=metrics.confidence,
+        target_concentration=float(pd.Series(scores).mean()),
+        by_class=dict(zip(card.classes, metrics.by_class, strict=True)),
+        by_size=metrics.by_size,
+        by_light=_by_light(samples, found, lights, metrics.confidence),
+        confusion=confused.tolist(),
+        unknown_classes=[name for name in data.classes if name not in card.classes],
+        fingerprint=fingerprint(samples, card.classes),
+        output=folder,
+    )
+    write_whole(folder / "pr-curves.png", plots.precision_recall_curves(metrics, card.classes))
+    write_whole(folder / "confusion.png", plots.confusion_matrix(confused, card.classes))
+    write_whole(folder / "heat-maps.jpg", jpeg(np.vstack(heat_rows), 88))
+    write_whole(folder / "metrics.json", to_json(asdict(evaluation)))
+    return evaluation
+
+
+def to_json(content: object) -> bytes:
+    """With null for NaN, which JSON does not have."""
+    return json.dumps(json.loads(json.dumps(content, default=str), parse_constant=lambda _: None), indent=1).encode()
+
+
+def _chosen(run: Run, data: Dataset, split: str | None, progress: Progress) -> tuple[str, list[Sample]]:
+    snapshot = run.snapshot
+    if split not in (None, *SPLITS):
+        raise OpvmError(f"{split!r} is not a split. Use {', '.join(SPLITS)}.")
+    if not set(snapshot.classes) & set(data.classes):
+        raise OpvmError(
+            f"{run.folder} knows {', '.join(snapshot.classes)}, and {data.path} has none of these classes. "
+            "Import the dataset with a class map (--classes) that gives them those names."
+        )
+    splits = with_carved(samples_by_split(data, snapshot.classes), set(snapshot.carved))
+    split = split or ("val" if splits["val"] and not splits["test"] else "test")
+    samples = with_digests(require_samples(splits[split], split, data), data.path, progress)
+    _refuse_leaks(snapshot, samples, split, run.folder)
+    if not any(sample.boxes for sample in samples):
+        raise OpvmError(f"The {split} split of {data.path} has no boxes to find. Choose another with --split.")
+    return split, samples
+
+
+def _refuse_leaks(snapshot: Snapshot, samples: Sequence[Sample], split: str, run: Path) -> None:
+    uses = {"was trained on": snapshot.trained_on} if split != "train" else {}
+    uses |= {"chose its best epoch on": snapshot.steered_by} if split == "test" else {}
+    for use, marks in uses.items():
+        if leaked := [sample.id for sample in samples if sample.marks & marks]:
+            raise OpvmError(
+                f"{run} {use} {len(leaked):,} of these {len(samples):,} {split} pairs, such as {leaked[0]}, so its "
+                "scores would flatter it. Train a new run on the present split; `opvm dedup` finds repeated pairs."
+            )
+
+
+def _light(sample: Sample, folder: Path) -> str:
+    """Imports do not say, so the picture is judged as a flight's is."""
+    return light_of(View.of(read_visible(folder / sample.rgb_path, grey=True)))
+
+
+def _by_light(
+    samples: Sequence[Sample], found: Sequence[Detections], lights: Sequence[str], confidence: float
+) -> dict[str, Scores]:
+    places = {light: [place for place, its in enumerate(lights) if its == light] for light in sorted(set(lights))}
+    return {
+        light: measure([samples[place] for place in its], [found[place] for place in its], confidence).overall
+        for light, its in places.items()
+    }

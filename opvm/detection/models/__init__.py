@@ -1,0 +1,1 @@
+"""YOLOv8, and the blocks that fuse two of its backbones."""

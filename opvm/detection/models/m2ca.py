@@ -1,0 +1,97 @@
+"""M2CA-FFM: each spectrum is sharpened, pooled, scanned and filtered, and then each steers a scan of the other."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from opvm.detection.models.catalogue import M2ca
+from opvm.detection.models.mamba import DynamicScan, FourWayScan, GatedScan
+from opvm.detection.models.spectral import SpectralEnhancement, strip_convolutions
+
+POOLED_SIDES = (20, 16, 10)  # at P3, P4 and P5
+
+
+class M2caBlock(nn.Module):
+    def __init__(self, width: int, pooled_side: int, design: M2ca) -> None:
+        super().__init__()
+        self.streams = nn.ModuleList(_Stream(width, pooled_side, design) for _ in range(2))
+        # MSFM is the sum of these two.
+        self.crossings = nn.ModuleDict()
+        if design.fixed_scan:
+            self.crossings["fixed"] = _Crossing(FourWayScan(width, width), FourWayScan(width, width))
+        if design.dynamic_scan:
+            self.crossings["dynamic"] = _Crossing(DynamicScan(width), DynamicScan(width))
+        self.leave = nn.Conv2d(width, width, 1)
+
+    def forward(self, rgb: Tensor, ir: Tensor) -> tuple[Tensor, list[Tensor]]:
+        (sharp_rgb, small_rgb), (sharp_ir, small_ir) = self.streams[0](rgb), self.streams[1](ir)
+        joined = small_rgb + small_ir
+        for crossing in self.crossings.values():
+            joined = joined + crossing(small_rgb.movedim(1, -1), small_ir.movedim(1, -1)).movedim(-1, 1)
+        enlarged = functional.interpolate(joined, rgb.shape[-2:], mode="bilinear")
+        return self.leave(sharp_rgb + sharp_ir + enlarged), [rgb, ir]
+
+
+class EdgeEnhancement(nn.Module):
+    """MSEC: weights from strips of three lengths."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.local = nn.Conv2d(width, width, 5, padding=2, groups=width)
+        self.strips = nn.ModuleList(strip_convolutions(width, kernel) for kernel in (5, 7, 9))
+        self.mix = nn.Conv2d(width, width, 1)
+        self.mix.bias = nn.Parameter(torch.ones(width))  # so that it starts near the identity
+
+    def forward(self, x: Tensor) -> Tensor:
+        local = self.local(x)
+        weight: Tensor = self.mix(sum((strip(local) for strip in self.strips), local))
+        return x * weight
+
+
+class HybridPool(nn.Module):
+    def __init__(self, side: int, kind: str) -> None:
+        super().__init__()
+        self.side, self.kind = side, kind
+        self.balance = nn.Parameter(torch.zeros(1)) if kind == "hybrid" else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        size = min(self.side, x.shape[2]), min(self.side, x.shape[3])
+        if self.balance is None:
+            pool = functional.adaptive_avg_pool2d if self.kind == "avg" else functional.adaptive_max_pool2d
+            pooled: Tensor = pool(x, size)
+        else:
+            alpha = self.balance.sigmoid()
+            average, largest = functional.adaptive_avg_pool2d(x, size), functional.adaptive_max_pool2d(x, size)
+            pooled = alpha * average + (1 - alpha) * largest
+        return pooled
+
+
+class _Stream(nn.Module):
+    """One spectrum's part. It gives the sharpened map, and the small one that is to be fused."""
+
+    def __init__(self, width: int, pooled_side: int, design: M2ca) -> None:
+        super().__init__()
+        self.edges = EdgeEnhancement(width) if design.edges else nn.Identity()
+        self.pool = HybridPool(pooled_side, design.pooling)
+        self.mamba = FourWayScan(width, 2 * width)
+        self.spectral: nn.Module = nn.Identity()
+        if design.amplitude or design.phase:
+            self.spectral = SpectralEnhancement(width, amplitude=design.amplitude, phase=design.phase)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        sharp = self.edges(x)
+        pooled = self.pool(sharp).movedim(1, -1)
+        return sharp, self.spectral((pooled + self.mamba(*self.mamba.projected(pooled))).movedim(-1, 1))
+
+
+class _Crossing(nn.Module):
+    """Each spectrum scanned under the other's control, and the two changes summed."""
+
+    def __init__(self, rgb: GatedScan, ir: GatedScan) -> None:
+        super().__init__()
+        self.rgb, self.ir = rgb, ir
+
+    def forward(self, rgb: Tensor, ir: Tensor) -> Tensor:
+        (rgb_content, rgb_gate), (ir_content, ir_gate) = self.rgb.projected(rgb), self.ir.projected(ir)
+        change: Tensor = self.rgb(rgb_content, rgb_gate, ir_content) + self.ir(ir_content, ir_gate, rgb_content)
+        return change

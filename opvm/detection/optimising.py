@@ -1,0 +1,125 @@
+"""What turns a loss into new weights: the optimiser, its schedule, mixed precision and the weights' moving average."""
+
+import copy
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from opvm.detection.data import Batch
+from opvm.detection.devices import compute_type
+from opvm.detection.loss import detection_loss
+from opvm.detection.models.detector import Detector
+from opvm.detection.models.yolo import NORM_MOMENTUM
+from opvm.detection.recipe import TrainingRecipe
+
+_LEAST_WARMUP_STEPS = 100
+_LEAST_UPDATES = 2000  # gradients are accumulated only as far as a run keeps this many
+_WARMUP_MOMENTUM, _WARMUP_BIAS_RATE = 0.8, 0.1  # of SGD
+_MAX_NORM = 10
+
+
+class Learner:
+    """`average` is the moving average of `model`, and is the one that is scored and saved."""
+
+    def __init__(self, model: Detector, recipe: TrainingRecipe, steps_an_epoch: int, device: torch.device) -> None:
+        self.model, self.recipe, self.device = model.placed_on(device), recipe, device
+        self.average = copy.deepcopy(model).eval().requires_grad_(False)
+        self._steps_an_epoch, steps = steps_an_epoch, steps_an_epoch * recipe.epochs
+        warmup = max(recipe.warmup_epochs * steps_an_epoch, _LEAST_WARMUP_STEPS * bool(recipe.warmup_epochs))
+        self._warmup_steps = min(warmup, steps / 5)
+        self._accumulated = max(min(round(recipe.nominal_batch / recipe.batch), steps // _LEAST_UPDATES), 1)
+        self._optimiser = _optimiser(model, recipe)
+        self._type = compute_type(recipe.precision, device)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self._type == torch.float16)
+        self._norms = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
+        self._own, self._averaged = (
+            [tensor for tensor in one.state_dict().values() if tensor.is_floating_point()]
+            for one in (model, self.average)
+        )
+        self._updates = 0
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self._optimiser.param_groups[0]["lr"])
+
+    def learn(self, batch: Batch, epoch: int, place: int) -> Tensor:
+        """One step, the `place`-th of its epoch. Returns the loss's terms."""
+        step = epoch * self._steps_an_epoch + place
+        warmth = min((step + 1) / max(self._warmup_steps, 1), 1)
+        self._schedule(epoch, step, warmth)
+        rgb, ir, targets = batch.to(self.device)
+        with torch.autocast(self.device.type, self._type, enabled=self._type != torch.float32):
+            output = self.model(rgb, ir)
+        terms = detection_loss(output, targets, small_boxes=self.recipe.small_boxes)
+        torch.autograd.backward(self._scaler.scale(terms.sum() * len(rgb)))
+        # No gradient is carried over an epoch's end, so a checkpoint needs none.
+        if (place + 1) % max(round(warmth * self._accumulated), 1) == 0 or place + 1 == self._steps_an_epoch:
+            self._update()
+        return terms.detach()
+
+    def state(self) -> dict[str, Tensor]:
+        """All that resuming needs beside `average`."""
+        moments = self._optimiser.state_dict()["state"]
+        scaling = self._scaler.state_dict()
+        return {
+            **{f"model/{name}": tensor for name, tensor in self.model.state_dict().items()},
+            **{f"moment/{number}/{name}": tensor for number, its in moments.items() for name, tensor in its.items()},
+            **{f"scaler/{name}": torch.tensor(value) for name, value in scaling.items()},
+            "updates": torch.tensor(self._updates),
+        }
+
+    def restore(self, average: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
+
+        self.average.load_state_dict(average)
+        self.model.load_state_dict(under("model/"))
+        parameters = [parameter for group in self._optimiser.param_groups for parameter in group["params"]]
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in under("moment/").items():
+            number, name = key.split("/")
+            # The fused optimisers pair values by their place in memory, and files hold them in the plain order.
+            laid_out = torch.empty_like(parameters[int(number)]).copy_(tensor) if tensor.ndim else tensor.clone()
+            moments.setdefault(int(number), {})[name] = laid_out
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        if scaling := under("scaler/"):
+            self._scaler.load_state_dict({name: tensor.item() for name, tensor in scaling.items()})
+        self._updates = int(state["updates"])
+
+    def _schedule(self, epoch: int, step: int, warmth: float) -> None:
+        recipe = self.recipe
+        rate = recipe.learning_rate * (1 - (1 - recipe.final_rate_share) * epoch / recipe.epochs)
+        for group in self._optimiser.param_groups:
+            group["lr"] = warmth * rate
+            if recipe.optimiser == "sgd":
+                group["lr"] += (1 - warmth) * _WARMUP_BIAS_RATE * (group["kind"] == "biases")
+                group["momentum"] = warmth * recipe.momentum + (1 - warmth) * _WARMUP_MOMENTUM
+        # At the usual momentum the running statistics remember their arbitrary start for hundreds of steps.
+        for norm in self._norms:
+            norm.momentum = max(NORM_MOMENTUM, 4 / (step + 4))
+
+    def _update(self) -> None:
+        self._scaler.unscale_(self._optimiser)
+        norm = nn.utils.clip_grad_norm_(self.model.parameters(), _MAX_NORM, foreach=self.device.type != "mps")
+        if self._scaler.is_enabled() or norm.isfinite():  # the scaler skips such steps by itself
+            self._scaler.step(self._optimiser)
+        self._scaler.update()
+        self._optimiser.zero_grad()
+        self._updates += 1
+        torch._foreach_lerp_(self._averaged, self._own, 1 - 0.9999 * (1 - math.exp(-self._updates / 2000)))
+
+
+def _optimiser(model: Detector, recipe: TrainingRecipe) -> torch.optim.Optimizer:
+    kinds: dict[str, list[nn.Parameter]] = {"weights": [], "gains": [], "biases": []}
+    for name, parameter in model.named_parameters():
+        is_gain = parameter.ndim == 1 or name.endswith(("log_rate", "skip"))
+        kinds["biases" if name.endswith("bias") else "gains" if is_gain else "weights"].append(parameter)
+    groups = [
+        {"params": parameters, "kind": kind, "weight_decay": recipe.weight_decay * (kind == "weights")}
+        for kind, parameters in kinds.items()
+    ]
+    if recipe.optimiser == "sgd":
+        return torch.optim.SGD(groups, recipe.learning_rate, recipe.momentum, nesterov=True, foreach=True)
+    return torch.optim.AdamW(groups, recipe.learning_rate, (recipe.momentum, 0.999), fused=True)

@@ -1,0 +1,99 @@
+"""A run's folder: its settings, the pairs and labels that it was given, and its weights."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from opvm.dataset.disk import write_whole
+from opvm.detection.recipe import TrainingRecipe
+from opvm.detection.samples import Sample
+from opvm.errors import BadFileError, OpvmError
+from opvm.yaml_files import read_yaml, to_yaml, validated
+
+PathLike = str | os.PathLike[str]
+SETTINGS = "settings.yaml"
+SNAPSHOT = "snapshot.json"
+RESULTS = "results.csv"
+CURVES = "curves.png"
+BEST = "best.safetensors"
+LAST = "last.safetensors"
+
+
+class RunSettings(BaseModel):
+    model: str
+    dataset: str  # where it was when the run began
+    init: str | None = None
+    recipe: TrainingRecipe
+
+
+class Snapshot(BaseModel):
+    """The lists and labels as they were when the run began, so that later changes to the dataset do not reach it."""
+
+    classes: list[str]
+    train: list[Sample]
+    val: list[Sample]
+    test: list[Sample]
+    carved: list[str] = []  # the ids in val that the dataset has in train
+    inherited_train: list[str] = []  # the marks of pairs that the runs before this one were trained on
+    inherited_val: list[str] = []
+
+    @property
+    def trained_on(self) -> set[str]:
+        return set(self.inherited_train).union(*(sample.marks for sample in self.train))
+
+    @property
+    def steered_by(self) -> set[str]:
+        return set(self.inherited_val).union(*(sample.marks for sample in self.val))
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: RunSettings
+    weights_name: str = BEST
+
+    @classmethod
+    def open(cls, path: PathLike) -> Self:
+        """A run's folder, or one of the weights files in it."""
+        given = Path(path)
+        folder, name = (given.parent, given.name) if given.is_file() else (given, BEST)
+        if not is_run(folder):
+            raise OpvmError(f"{folder} is not a run: it has no {SETTINGS}. Give a folder that `opvm train` made.")
+        return cls(folder, validated(RunSettings, read_yaml(folder / SETTINGS), folder / SETTINGS), name)
+
+    @classmethod
+    def create(cls, folder: Path, settings: RunSettings, snapshot: Snapshot) -> Self:
+        write_whole(folder / SNAPSHOT, snapshot.model_dump_json().encode(), durable=True)
+        write_whole(folder / SETTINGS, to_yaml(settings.model_dump(mode="json")).encode(), durable=True)
+        return cls(folder, settings)
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        path = self.folder / SNAPSHOT
+        try:
+            return Snapshot.model_validate_json(path.read_bytes())
+        except (ValidationError, FileNotFoundError) as error:
+            raise BadFileError(path, "it is missing or damaged", "Restore it from a copy, or train again") from error
+
+    @property
+    def weights(self) -> Path:
+        if not (path := self.folder / self.weights_name).is_file():
+            raise OpvmError(f"{self.folder} has no {self.weights_name} yet. Go on with `opvm train --resume`.")
+        return path
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / SETTINGS).is_file()
+
+
+def claim(folder: Path, kind: str) -> None:
+    """Make a folder for one command's output. One that exists must be empty, or be marked as that command's."""
+    mark = folder / f".opvm-{kind}"
+    if folder.exists() and not mark.is_file() and (folder.is_file() or any(folder.iterdir())):
+        raise OpvmError(f"{folder} exists, and `opvm {kind}` did not make it. Name a new or empty folder with -o.")
+    folder.mkdir(parents=True, exist_ok=True)
+    mark.touch()

@@ -1,0 +1,48 @@
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from opvm.dataset.writing import writing
+from opvm.simulation.detection_set import write_detection_set
+
+# Without the extra `train`, only the test of the message about it runs.
+if not find_spec("torch"):
+    collect_ignore = [path.name for path in Path(__file__).parent.glob("test_*.py") if path.stem != "test_extra"]
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A simulated set in which a third of the objects show in each spectrum alone."""
+    counts = {"train": 48, "val": 8, "test": 24}
+    return write_detection_set(tmp_path_factory.mktemp("shapes") / "set", counts, side=64)
+
+
+@pytest.fixture
+def own_shapes(shapes, tmp_path):
+    return shutil.copytree(shapes, tmp_path / "own")
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    return write_detection_set(tmp_path / "tiny", {"train": 4, "val": 2, "test": 2}, side=64, seed=1)
+
+
+@pytest.fixture(scope="session")
+def learned(shapes, tmp_path_factory):
+    """A run that finds the shapes."""
+    from opvm.detection import train
+
+    run = tmp_path_factory.mktemp("runs") / "dual"
+    return train(shapes, run, model="dual-n", epochs=14, imgsz=64, batch=8, device="cpu").run
+
+
+@pytest.fixture
+def set_columns():
+    def change(dataset, changes):
+        with writing(dataset, "test") as writer:
+            writer.update_pairs({f"scene-{number:05d}": columns for number, columns in changes.items()})
+            writer.commit()
+
+    return change

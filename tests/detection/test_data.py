@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader
+
+from opvm import Dataset
+from opvm.dataset.manifest import Source
+from opvm.dataset.writing import writing
+from opvm.detection import PairedDataset
+from opvm.detection.augmenting import Augmenter, Scene
+from opvm.detection.letterbox import PADDING, Letterbox
+from opvm.detection.recipe import Augmentation
+from opvm.detection.samples import Sample, carved_validation, samples_by_split
+from opvm.imaging.encoding import lossless
+from opvm.labels.boxes import box_from_edges
+
+NO_COLOUR = Augmentation(hue=0, saturation=0, value=0, flip_vertical=0.5)
+
+
+@pytest.fixture
+def squares(tmp_path):
+    """Pairs of a white block on black. Those of `people` label one class only."""
+    with writing(tmp_path / "set", "test", create=True) as writer:
+        writer.manifest.classes = ["person", "car"]
+        writer.manifest.sources = {
+            "people": Source(kind="folder", labelled_classes=["person"]),
+            "all": Source(kind="folder"),
+        }
+        picture = np.zeros((120, 200), np.uint8)
+        picture[20:60, 120:180] = 255
+        paths = {
+            column: writer.store(folder, "a.png", lossless(picture)[0])
+            for column, folder in (("rgb_path", "images"), ("ir_path", "infrared"))
+        }
+        sources = {"person": "people", "car": "all", "empty": "all", "unlabelled": "all", "dropped": "all"}
+        rows = [
+            {"id": id_, "source": its, "width": 200, "height": 120, "split": "train"} for id_, its in sources.items()
+        ]
+        writer.add_rows("pairs", [row | paths for row in rows])
+        writer.update_pairs({"dropped": {"quality_issue": "blurred"}, "empty": {"split": "val"}})
+        labels = {name: [box_from_edges(name, (120, 20, 180, 60), (200, 120))] for name in ("person", "car")}
+        writer.set_labels(labels | {"empty": [], "dropped": []}, "imported")
+        writer.commit()
+    return tmp_path / "set"
+
+
+def test_only_kept_labelled_pairs_are_used_and_edited_labels_count(squares):
+    def listed():
+        splits = samples_by_split(Dataset.open(squares), ["person", "car"])
+        return {one.id: (split, len(one.boxes), one.labelled) for split, its in splits.items() for one in its}
+
+    before = {
+        "car": ("train", 1, (True, True)),
+        "person": ("train", 1, (True, False)),
+        "empty": ("val", 0, (True, True)),
+    }
+    assert listed() == before
+    (squares / "labels/empty.txt").write_bytes(b"\xef\xbb\xbf1 0.5 0.5 0.2 0.2\r\n")
+    assert listed() == before | {"empty": ("val", 1, (True, True))}
+
+
+def test_both_pictures_and_the_boxes_move_as_one(squares):
+    pairs, checked = PairedDataset.open(squares, imgsz=128), 0
+    pairs.augmentation = NO_COLOUR
+    for seed in range(30):
+        pixels, classes, xyxy, labelled = pairs[seed % 2, seed]
+        assert (pixels[..., 0].int() - pixels[..., 3]).abs().max() <= 1
+        assert set(classes.tolist()) <= ({0, 1} if labelled[1] else {0}), "a mosaic mixed differently labelled sources"
+        for left, top, right, bottom in xyxy.tolist():
+            inner = pixels[round(top) + 1 : max(round(bottom) - 1, 0), round(left) + 1 : max(round(right) - 1, 0), 3]
+            assert (inner > 200).all()
+            checked += inner.numel() > 0
+    assert checked > 20
+
+
+def test_colour_changes_touch_only_the_visible_picture_and_flips_are_independent():
+    pixels = np.random.default_rng(0).integers(30, 200, (64, 64, 4), np.uint8)
+    scene = Scene(pixels, np.array([[2.0, 2, 10, 10]]), np.array([0]))
+    changed = Augmenter(Augmentation(scale=0, shift=0, flip_horizontal=0), 64)(scene, np.random.default_rng(1)).pixels
+    assert np.array_equal(changed[..., 3], pixels[..., 3])
+    assert np.abs(changed[..., :3].astype(int) - pixels[..., :3]).mean() > 2
+    flipping = Augmenter(Augmentation(scale=0, shift=0, flip_vertical=0.5), 64)
+    assert len({tuple(flipping(scene, np.random.default_rng(seed)).xyxy[0].round()) for seed in range(30)}) == 4
+
+
+def test_a_loader_of_ones_own_gets_fresh_augmentation_and_takes_empty_pairs(squares):
+    torch.manual_seed(0)
+    loader = DataLoader(PairedDataset.open(squares, imgsz=64, augment=True), 2, collate_fn=PairedDataset.collate)
+    (first,), (second,) = loader, loader
+    assert not torch.equal(first.pixels, second.pixels)
+    rgb, ir, targets = PairedDataset.collate([PairedDataset.open(squares, "val", imgsz=64, augment=True)[0]]).to("cpu")
+    assert (rgb.shape, ir.shape, targets.xyxy.shape) == ((1, 3, 64, 64), (1, 1, 64, 64), (0, 4))
+
+
+@given(st.tuples(st.integers(1, 5000), st.integers(1, 5000)), st.sampled_from([64, 96, 160]))
+def test_a_letterbox_carries_the_picture_and_its_boxes_alike(size_wh, side):
+    letterbox = Letterbox.of(size_wh, side)
+    square = letterbox.padded(np.zeros((*letterbox.inner_wh[::-1], 4), np.uint8))
+    rows, columns = np.nonzero(square[..., 0] != PADDING)
+    whole = letterbox.to_input(np.array([[0.0, 0, 1, 1]]))
+    assert whole.tolist() == [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]]
+    assert letterbox.to_picture(whole).tolist() == [[0, 0, 1, 1]]
+
+
+def test_validation_is_carved_by_whole_groups_and_only_where_a_source_has_none():
+    def source(name, count, group_size):
+        groups = [group_size and f"{name}{number // group_size}" for number in range(count)]
+        return [Sample(f"{name}-{n}", name, "", "", (9, 9), (), (True,), group=group) for n, group in enumerate(groups)]
+
+    train = [*source("grouped", 100, 5), *source("one_group", 400, 400), *source("has_val", 50, None)]
+    train += [*source("flight1", 30, None), *source("lone", 1, None)]
+    splits = {"train": train, "val": [*source("has_val", 1, None), *source("flight2", 1, None)]}
+    carved = [name.split("-") for name in carved_validation(splits, {"flight1", "flight2"}, 0.1)]
+    numbers = {name: [int(number) for its, number in carved if its == name] for name, _ in carved}
+    assert {name: len(its) for name, its in numbers.items()} == {"grouped": 10, "one_group": 40}
+    assert len({number // 5 for number in numbers["grouped"]}) == 2
+    assert len({number // 10 for number in numbers["one_group"]}) == 4
