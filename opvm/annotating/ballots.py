@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
 from opvm.labels.boxes import Box
 
 IMPORTED = "(imported)"  # the annotators of labels that reached the dataset without a merge
 EDITED_IN_PLACE = "(edited in place)"
 
+IMAGE_OF_VIEW = {"visible": "rgb", "thermal": "ir", "both": "both"}  # as in `labelled_on`
 BOX_COLUMNS = list(Box._fields)
 
 
@@ -33,7 +35,7 @@ class Stored(NamedTuple):
 def boxes_by(table: pd.DataFrame, key: str, values: Collection[object]) -> dict[object, list[Box]]:
     """The rows of a table of boxes, for each of the values of its column `key`."""
     found: dict[object, list[Box]] = {value: [] for value in values}
-    chosen = table[table[key].isin(found.keys())]
+    chosen = table[among(table[key], found.keys())]
     for value, label, cx, cy, w, h, corners in zip(*(chosen[one].tolist() for one in (key, *BOX_COLUMNS)), strict=True):
         found[value].append(Box(label, cx, cy, w, h, None if corners is None else tuple(corners.tolist())))
     return found
@@ -42,7 +44,7 @@ def boxes_by(table: pd.DataFrame, key: str, values: Collection[object]) -> dict[
 def current_ballots(writer: Writer, ids: Collection[str]) -> dict[int, Ballot]:
     """By their numbers, oldest first."""
     table = writer.table("ballots")
-    table = table[table["current"] & table["id"].isin(ids)].astype(object)
+    table = table[table["current"] & among(table["id"], ids)].astype(object)
     table = table.where(table.notna(), None)
     boxes = boxes_by(writer.table("votes"), "ballot", table["ballot"].tolist())
     table["boxes"] = pd.Series(list(boxes.values()), table.index, object)

@@ -18,6 +18,7 @@ from opvm.errors import BadFileError
 from opvm.imaging.headers import Header, naming_faults, parse_header
 from opvm.labels.boxes import Box, box_from_edges, clip_boxes, in_crop
 from opvm.registration.framing import Framing
+from opvm.registration.transform import Transform, to_complex, to_xy
 
 Pair = Mapping[Any, Any]
 
@@ -37,8 +38,7 @@ class Carrier:
 
     @cached_property
     def _rows(self) -> dict[str, Pair]:
-        columns = self._pairs.filter(regex="^(id|source|rig|crop|transform|.*_file|.*width|.*height)$")
-        return {row["id"]: row for row in columns.to_dict("records")}
+        return {row["id"]: row for row in self._pairs.to_dict("records")}
 
     def carry(self, batch: Batch) -> Counter[Frame]:
         """Gives the number of sheets that were drawn on each frame."""
@@ -84,7 +84,7 @@ class Carrier:
         if orientation > 4:
             sheet.boxes = [_upright(box, orientation) for box in sheet.boxes]
         if framing and frame != "pair":
-            carried = _into_pair(sheet.boxes, framing, frame)
+            carried = _into_pair(sheet.boxes, framing, frame, pair["rgb_correction"])
             self.outside += len(sheet.boxes) - len(carried)
             sheet.boxes = carried
         return frame
@@ -135,7 +135,7 @@ def _upright(box: Box, orientation: int) -> Box:
     return Box(box.label, cx, cy, box.h, box.w, tuple(corners) or None)
 
 
-def _into_pair(boxes: Sequence[Box], framing: Framing, frame: Frame) -> list[Box]:
+def _into_pair(boxes: Sequence[Box], framing: Framing, frame: Frame, rgb_correction: Floats | None) -> list[Box]:
     """Boxes so far out that the lens model ends there are left out."""
     if not boxes:
         return []
@@ -146,6 +146,9 @@ def _into_pair(boxes: Sequence[Box], framing: Framing, frame: Frame) -> list[Box
             points = framing.ir_to_output(fractions.reshape(-1, 2) * framing.transform.ir_size_wh - 0.5)
         else:
             points = framing.rgb_to_output(fractions.reshape(-1, 2) * framing.transform.rgb_size_wh - 0.5)
+            if rgb_correction is not None:  # the visible image was mended after it was written
+                mending = Transform(rgb_correction, framing.size_wh, framing.size_wh)
+                points = to_xy(mending.backward(to_complex(points)))
         return np.reshape((points + 0.5) / framing.size_wh, fractions.shape)
 
     values = np.array([box[1:5] for box in boxes])

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 from typing import get_args
 
@@ -13,10 +14,11 @@ import pandas as pd
 
 from opvm.annotating.batches import SLIP_NAME, Slip, View, file_digest
 from opvm.annotating.sharing import share_out, share_reviews
-from opvm.annotating.views import blend
+from opvm.annotating.views import blend, thermal_leads
 from opvm.dataset.derived import label_texts
 from opvm.dataset.disk import write_whole
 from opvm.dataset.status import WRITTEN
+from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer, writing
 from opvm.errors import OpvmError
 from opvm.imaging.encoding import jpeg
@@ -140,10 +142,10 @@ def _due(writer: Writer, *, is_shared: bool, review: bool) -> list[str]:
         remedy = "Merge the annotators' labels first" if review else "Build or import some first"
         raise OpvmError(f"{writer.path} has no {'labelled ' * review}pairs to hand out. {remedy}.")
     if review:  # disputes first
-        pairs = pairs[~pairs["id"].isin(handouts["id"][handouts["file_digest"].notna()])]
+        pairs = pairs[~among(pairs["id"], handouts["id"][handouts["file_digest"].notna()])]
         pairs = pairs.sort_values("label_issue", key=lambda issue: issue.isna(), kind="stable")
     elif is_shared:
-        pairs = pairs[pairs["label_origin"].isna() & ~pairs["id"].isin(handouts["id"])]
+        pairs = pairs[pairs["label_origin"].isna() & ~among(pairs["id"], handouts["id"])]
     return pairs["id"].tolist()
 
 
@@ -157,13 +159,11 @@ def _seen_by(writer: Writer) -> dict[str, set[str]]:
 
 def _slips(writer: Writer, output: Path, annotators: list[str | None], view: View) -> dict[Path, Slip]:
     """Each person's batch gets a new folder. The folder for everything can be filled up."""
-    number = max(writer.table("handouts")["batch"].tolist(), default=0)
-    slips = {}
-    for name in annotators:
-        number += 1
-        while name and (output / name / f"batch-{number:03d}").exists():
-            number += 1
-        slips[output / name / f"batch-{number:03d}" if name else output] = Slip(batch=number, annotator=name, view=view)
+    for number in count(max(writer.table("handouts")["batch"].tolist(), default=0) + 1):
+        folders = {output / name / f"batch-{number:03d}" if name else output: name for name in annotators}
+        if not any(name and folder.exists() for folder, name in folders.items()):
+            break
+    slips = {folder: Slip(batch=number, annotator=name, view=view) for folder, name in folders.items()}
     if output in slips and output.exists() and any(output.iterdir()):
         path = output / SLIP_NAME
         earlier = validated(Slip, read_yaml(path), path) if path.is_file() else None
@@ -185,7 +185,7 @@ def _write_labels(writer: Writer, folder: Path, slip: Slip, ids: list[str], clas
     else:
         write_whole(folder / _CLASS_LIST, "".join(f"{name}\n" for name in classes).encode())
     write_whole(folder / SLIP_NAME, to_yaml(slip.model_dump()).encode())
-    pairs = writer.pairs[writer.pairs["id"].isin(set(ids) - present)]
+    pairs = writer.pairs[among(writer.pairs["id"], set(ids) - present)]
     texts = label_texts(writer.table("boxes"), pairs["id"][pairs["label_origin"].notna()].tolist(), classes)
     for pair_id, text in texts.items():
         write_whole(folder / f"{pair_id}.txt", text)
@@ -194,8 +194,7 @@ def _write_labels(writer: Writer, folder: Path, slip: Slip, ids: list[str], clas
         handed_at=datetime.now(UTC).replace(tzinfo=None),
         **slip.model_dump(),
     )
-    handouts = writer.table("handouts")
-    writer.add_rows("handouts", rows, replacing=(handouts["batch"] == slip.batch) & handouts["id"].isin(rows["id"]))
+    writer.add_rows("handouts", rows)
 
 
 def _write_pictures(writer: Writer, ids_by_folder: dict[Path, list[str]], view: View, progress: Progress) -> None:
@@ -205,16 +204,21 @@ def _write_pictures(writer: Writer, ids_by_folder: dict[Path, list[str]], view: 
         for pair_id in ids:
             if not (path := folder / f"{pair_id}.jpg").exists():
                 targets.setdefault(pair_id, []).append(path)
-    pairs = writer.pairs[writer.pairs["id"].isin(targets.keys())]
+    pairs = writer.pairs[among(writer.pairs["id"], targets.keys())]
 
-    def write(pair: tuple[str, str, str]) -> None:
+    def write(pair: tuple[str, str, str]) -> tuple[str, str]:
         pair_id, rgb_path, ir_path = pair
         is_thermal = view == "thermal"
         picture = read_visible(writer.path / (ir_path if is_thermal else rgb_path), grey=is_thermal)
-        data = jpeg(blend(picture, read_visible(writer.path / ir_path, grey=True)) if view == "blend" else picture)
+        if view == "blend":
+            is_thermal, picture = thermal_leads(picture), blend(picture, read_visible(writer.path / ir_path, grey=True))
+        data = jpeg(picture)
         for path in targets[pair_id]:
             write_whole(path, data)
+        return pair_id, "ir" if is_thermal else "rgb"
 
     rows = zip(pairs["id"], pairs["rgb_path"], pairs["ir_path"], strict=True)
-    for _ in counting(in_parallel(write, rows), "Writing pictures", len(pairs), progress):
-        pass
+    leading = dict(counting(in_parallel(write, rows), "Writing pictures", len(pairs), progress))
+    handouts = writer.table("handouts")
+    known = handouts["labelled_on"].astype(object)
+    writer.set_table("handouts", handouts.assign(labelled_on=known.where(known.notna(), handouts["id"].map(leading))))

@@ -1,14 +1,24 @@
 """Merge annotators' labels into a dataset."""
 
+import gc
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 from opvm.annotating.agreement import Agreement, Mixup, agreement
-from opvm.annotating.ballots import EDITED_IN_PLACE, IMPORTED, Ballot, boxes_by, current_ballots, store_ballots
+from opvm.annotating.ballots import (
+    EDITED_IN_PLACE,
+    IMAGE_OF_VIEW,
+    IMPORTED,
+    Ballot,
+    boxes_by,
+    current_ballots,
+    store_ballots,
+)
 from opvm.annotating.batches import Batch, Frame, View
 from opvm.annotating.classes import match_classes, refuse_unlisted_ids
 from opvm.annotating.collecting import Collector
@@ -17,6 +27,7 @@ from opvm.annotating.identity import folder_key, in_order_of_work, name_annotato
 from opvm.annotating.pair_names import PairNames
 from opvm.annotating.returns import Handouts, drop_blind_sheets
 from opvm.annotating.tallying import MERGED, tally
+from opvm.dataset.tables import among
 from opvm.dataset.writing import EDITED, Writer, writing
 from opvm.errors import OpvmError
 from opvm.labels.class_maps import ClassMap, read_class_map
@@ -61,6 +72,19 @@ class Merged:
     notes: list[str]
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Boxes hold no cycles, and searching half a million of them for some takes a quarter of a merge's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def merge(
     dataset: Place,
     labels: Labels = (),
@@ -93,6 +117,7 @@ def merge(
     return merged
 
 
+@_without_garbage_collection()
 def merge_labels(
     writer: Writer,
     labels: Labels,
@@ -203,9 +228,9 @@ def _ballots(batch: Batch) -> list[Ballot]:
 
 def _standing_labels(writer: Writer, ids: set[str]) -> list[Ballot]:
     """Labels that no merge made are people's work too: an import votes, and an edit is kept as a correction."""
-    pairs = writer.pairs[writer.pairs["id"].isin(ids) & (writer.pairs["label_origin"].fillna(MERGED) != MERGED)]
+    pairs = writer.pairs[among(writer.pairs["id"], ids) & (writer.pairs["label_origin"].fillna(MERGED) != MERGED)]
     boxes = boxes_by(writer.table("boxes"), "id", pairs["id"].tolist())
-    views = {"rgb": "visible", "ir": "thermal"}
+    views = {image: view for view, image in IMAGE_OF_VIEW.items()}
     return [
         Ballot(id_, EDITED_IN_PLACE if is_edit else IMPORTED, is_edit, boxes[id_], view=views.get(image))
         for id_, is_edit, image in zip(pairs["id"], pairs["label_origin"] == EDITED, pairs["labelled_on"], strict=True)

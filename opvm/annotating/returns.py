@@ -46,7 +46,8 @@ class Handouts:
             rows = [
                 row
                 for row in self._by_pair.get(sheet.pair_id, ())
-                if (row.batch == batch.slip.batch if batch.slip else row.annotator == batch.annotator)
+                if row.annotator == (batch.slip or batch).annotator
+                and (not batch.slip or row.batch == batch.slip.batch)
             ]
             sheet.view = sheet.view or (batch.slip.view if batch.slip else rows[-1].view if rows else view)
             if rows and rows[-1].file_digest:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from opvm.annotating.agreement import Mixup, mixups
-from opvm.annotating.ballots import IMPORTED, boxes_by
+from opvm.annotating.ballots import IMAGE_OF_VIEW, IMPORTED, boxes_by
 from opvm.arrays import Indices, Mask
+from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
 from opvm.labels.matching import Drawn
 from opvm.labels.voting import Outcome, vote
@@ -39,11 +40,11 @@ def tally(
     The `held` pairs keep the labels that they have. `changed` ones have a new ballot, which no reviewer has seen.
     """
     ballots = writer.table("ballots")
-    ballots = ballots[ballots["current"] & ballots["id"].isin(ids)]
+    ballots = ballots[ballots["current"] & among(ballots["id"], ids)]
     pairs = writer.pairs.set_index("id").loc[ballots["id"].unique()]
     voters = ballots[~ballots["corrects"]].sort_values("annotator")
     voters = voters.assign(image=pairs.index.get_indexer(pd.Index(voters["id"])), seat=voters.groupby("id").cumcount())
-    corrections = ballots[ballots["corrects"] & ~ballots["id"].isin(held)].drop_duplicates("id", keep="last")
+    corrections = ballots[ballots["corrects"] & ~among(ballots["id"], held)].drop_duplicates("id", keep="last")
     is_open = ~pairs.index.isin([*held, *corrections["id"]])
 
     objects, drew = _vote(writer, pairs, voters, quorum)
@@ -57,13 +58,13 @@ def tally(
     waiting = {str(pair_id): issue for pair_id, issue in issues.items() if issue}
     waiting |= dict.fromkeys(corrections["id"][~corrections["complete"]], "a row of the correction could not be read")
 
-    writer.add_rows("disputes", disputes, replacing=writer.table("disputes")["id"].isin(pairs.index))
+    writer.add_rows("disputes", disputes, replacing=among(writer.table("disputes")["id"], ids))
     before = boxes_by(writer.table("boxes"), "id", labels)
     is_merged = (pairs["label_origin"] == MERGED).to_dict()
     relabelled = {id_: boxes for id_, boxes in labels.items() if not is_merged[id_] or boxes != before[id_]}
     if relabelled:
         writer.set_labels(relabelled, MERGED)
-    counted = pd.concat([voters[voters["id"].isin(issues.index)], corrections])
+    counted = pd.concat([voters[is_open[voters["image"].to_numpy(int)]], corrections])
     _record_findings(writer, counted, waiting, {*changed, *relabelled})
     return Tally(sum(map(len, labels.values())), len(disputes), waiting, found)
 
@@ -154,13 +155,22 @@ def _issues(
 def _record_findings(writer: Writer, counted: pd.DataFrame, waiting: dict[str, str], changed: set[str]) -> None:
     """An issue is dated, so that an accept from before it does not settle it. One that stands keeps its date."""
     pairs = writer.pairs.copy()
-    is_counted, issue = pairs["id"].isin(counted["id"]), pairs["id"].map(waiting).astype(pairs["id"].dtype)
-    is_new = is_counted & (pairs["id"].isin(changed) | (issue != pairs["label_issue"]))
+    is_counted, issue = among(pairs["id"], counted["id"].unique()), pairs["id"].map(waiting).astype(pairs["id"].dtype)
+    is_new = is_counted & (among(pairs["id"], changed) | (issue != pairs["label_issue"]))
     since = pairs["label_issue_since"].mask(is_new, writer.manifest.generation + 1)
     pairs["label_issue"] = pairs["label_issue"].mask(is_counted, issue)
     pairs["label_issue_since"] = since.where(pairs["label_issue"].notna())
-    images = counted["view"].map({"visible": "rgb", "thermal": "ir"}).fillna("both")
-    seen = pd.DataFrame({"id": counted["id"], "image": images}).drop_duplicates()
-    seen = seen.assign(image=seen["image"].mask(seen.duplicated("id", keep=False), "both")).drop_duplicates()
-    labelled_on = pairs["id"].map(seen.set_index("id")["image"]).astype(pairs["id"].dtype)
+    labelled_on = pairs["id"].map(_labelled_on(writer, counted)).astype(pairs["id"].dtype)
     writer.set_table("pairs", pairs.assign(labelled_on=pairs["labelled_on"].mask(is_counted, labelled_on)))
+
+
+def _labelled_on(writer: Writer, ballots: pd.DataFrame) -> dict[str, str]:
+    """A view that is not on record is the visible picture, but at night it may have been either."""
+    handouts = writer.table("handouts").query("view == 'blend'").dropna(subset="labelled_on")
+    leading = dict(zip(handouts["id"].tolist(), handouts["labelled_on"].tolist(), strict=True))
+    night = set(writer.pairs["id"][writer.pairs["light"] == "night"])
+    found: dict[str, str] = {}
+    for pair_id, view in zip(ballots["id"].tolist(), ballots["view"].tolist(), strict=True):
+        image = IMAGE_OF_VIEW.get(view) or leading.get(pair_id) or ("both" if pair_id in night else "rgb")
+        found[pair_id] = image if found.get(pair_id, image) == image else "both"
+    return found

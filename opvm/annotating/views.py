@@ -11,10 +11,19 @@ _DARK, _LIT = 20, 90  # median grey levels
 _MOST_GAIN = 3
 
 
+def thermal_leads(rgb: Pixels) -> bool:
+    """Whether boxes drawn on the blend follow the thermal picture more than this visible one."""
+    return _level(rgb) < (_DARK + _LIT) / 2
+
+
 def blend(rgb: Pixels, ir: Pixels) -> Pixels:
     """Warm things glow orange in the visible picture. The darker that is, the more the thermal one takes over."""
-    level = float(np.median(rgb[::8, ::8, 1]))
+    level = _level(rgb)
     shares = _BY_NIGHT + (_BY_DAY - _BY_NIGHT) * np.clip((level - _DARK) / (_LIT - _DARK), 0, 1)
     gain = np.clip(_LIT / max(level, 1), 1, _MOST_GAIN)
     brightened = cv2.convertScaleAbs(rgb, alpha=float(gain))
     return cv2.transform(cv2.merge([*cv2.split(brightened), ir]), np.column_stack([np.diag(1 - shares), shares]))
+
+
+def _level(rgb: Pixels) -> float:
+    return float(np.median(rgb[::8, ::8, 1]))

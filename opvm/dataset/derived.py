@@ -8,6 +8,7 @@ import pandas as pd
 
 from opvm.dataset import layout
 from opvm.dataset.disk import write_whole
+from opvm.dataset.tables import among
 from opvm.errors import BadFileError
 from opvm.labels.boxes import Box, clip_boxes
 from opvm.labels.class_lists import find_class_list, read_class_list
@@ -23,7 +24,7 @@ def label_digest(data: bytes) -> str:
 
 def label_texts(boxes: pd.DataFrame, ids: Collection[str], classes: Sequence[str]) -> dict[str, bytes]:
     found: dict[str, list[Box]] = {pair_id: [] for pair_id in ids}
-    chosen = boxes[boxes["id"].isin(found.keys())]
+    chosen = boxes[among(boxes["id"], found.keys())]
     for pair_id, *box in zip(
         *(chosen[column].tolist() for column in ("id", "label", "cx", "cy", "w", "h")), strict=True
     ):

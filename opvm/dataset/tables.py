@@ -1,6 +1,6 @@
 """The tables' columns, and their passage to and from Parquet. docs/format.md says what each column means."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ SCHEMAS: dict[str, pa.Schema] = {
     "disputes": pa.schema([*_BOX, ("cause", _TEXT), *_columns(_WHOLE, "object support voters")]),
     "handouts": pa.schema(
         [
-            *_columns(_TEXT, "id annotator view label_digest file_digest"),
+            *_columns(_TEXT, "id annotator view labelled_on label_digest file_digest"),
             ("batch", _WHOLE),
             ("handed_at", pa.timestamp("us")),
         ]
@@ -72,6 +72,11 @@ def new_table(name: str, rows: Rows | pd.DataFrame = ()) -> pd.DataFrame:
         raise KeyError(f"the table {name} has no column {sorted(unknown)}")
     columns = [pa.array([row.get(field.name) for row in rows], field.type, from_pandas=True) for field in schema]
     return _to_pandas(pa.Table.from_arrays(columns, schema=schema))
+
+
+def among(column: "pd.Series[Any]", values: Iterable[Any]) -> "pd.Series[bool]":
+    """`isin`, which takes twenty times as long on a column of Arrow strings."""
+    return column.astype(object).isin(values)
 
 
 def read_table(name: str, path: Path) -> pd.DataFrame:

@@ -72,6 +72,11 @@ class Clipped(NamedTuple):
     outside: int  # how many others lay wholly outside, and are left out
 
 
+def class_name(value: object) -> str:
+    """On one line, as a class list needs it. Empty if there is none."""
+    return "" if value is None else " ".join(str(value).replace("\0", "").split())
+
+
 def number(value: object) -> float:
     """A coordinate as a file holds it: a number, or text with either decimal mark."""
     try:

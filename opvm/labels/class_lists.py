@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opvm.errors import BadFileError
+from opvm.labels.boxes import class_name
 from opvm.labels.files import decode, parse_json, read_bytes
 from opvm.labels.yolo import split_row
 from opvm.yaml_files import read_yaml
@@ -99,5 +100,5 @@ def _by_id(names: Mapping[Any, Any], path: Path) -> list[str]:
     for key in names:
         if not re.fullmatch(r"\d{1,9}", str(key)) or int(key) >= MAX_CLASSES:
             raise BadFileError(path, f"it has the class id {key}", f"Use whole numbers below {MAX_CLASSES:,}")
-    by_id = {int(key): "" if name is None else str(name).strip() for key, name in names.items()}
+    by_id = {int(key): class_name(name) for key, name in names.items()}
     return [by_id.get(class_id, "") for class_id in range(max(by_id, default=-1) + 1)]

@@ -14,6 +14,7 @@ from opvm.labels.boxes import (
     NoBoxError,
     box_from_edges,
     box_from_polygon,
+    class_name,
     number,
     stated_size,
 )
@@ -39,14 +40,14 @@ def is_coco(content: Any) -> bool:
 def parse_coco(content: Any, path: Path) -> Coco:
     """Annotations join images and categories by id alone, whether ids are numbers or text."""
     try:
-        names = {str(category["id"]): str(category["name"]).strip() for category in content["categories"]}
+        names = {str(category["id"]): class_name(category["name"]) for category in content["categories"]}
         images = {
             str(image["id"]): ImageLabels(str(image["file_name"]), [], stated_size(image["width"], image["height"]))
             for image in content["images"]
         }
         if len(images) < len(content["images"]):
             raise BadFileError(path, "two images have the same id", "Export it again")
-        coco = Coco(list(names.values()), images, [])
+        coco = Coco([name for name in names.values() if name], images, [])
         for place, annotation in enumerate(content.get("annotations") or (), 1):
             labels = images.get(str(annotation["image_id"]))
             try:
@@ -91,7 +92,7 @@ def format_coco(images: Iterable[ImageLabels], classes: Sequence[str]) -> dict[s
 
 def _box(annotation: dict[str, Any], names: dict[str, str], size_wh: Size | None) -> Box:
     name, bbox = names.get(str(annotation.get("category_id"))), annotation.get("bbox")
-    if name is None:
+    if not name:
         raise NoBoxError(UNLISTED_ID)
     if size_wh is None:
         raise NoBoxError("the image's size is not stated")

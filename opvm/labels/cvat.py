@@ -13,6 +13,7 @@ from opvm.labels.boxes import (
     NoBoxError,
     box_from_edges,
     box_from_polygon,
+    class_name,
     number,
     stated_size,
     turned_corners,
@@ -37,11 +38,11 @@ def parse_cvat(data: bytes, path: Path) -> tuple[list[str], list[ImageLabels]]:
                 lines = lines or element_lines(data, root)
                 labels.bad_rows.append(BadRow(path, lines[shape], str(error), f"{shape.tag} {shape.get('label')}"))
         images.append(labels)
-    return [name.text.strip() for name in root.findall("meta/*/labels/label/name") if name.text], images
+    return [class_name(name.text) for name in root.findall("meta/*/labels/label/name") if name.text], images
 
 
 def _box(shape: Element, size_wh: Size | None) -> Box:
-    name = shape.get("label", "").strip()
+    name = class_name(shape.get("label"))
     if not name:
         raise NoBoxError("the object has no name")
     if size_wh is None:

@@ -17,10 +17,16 @@ _EXPORT_AGAIN = "Correct it, or export it again"
 
 def read_bytes(path: Path, limit: int = MAX_IMAGE_FILE_BYTES) -> bytes:
     try:
-        with path.open("rb", buffering=0) as stream:
-            if os.fstat(stream.fileno()).st_size > limit:
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # a stream doubles a small file's cost
+        try:
+            if (size := os.fstat(descriptor).st_size) > limit:
                 raise BadFileError(path, f"it is larger than {limit >> 20} MiB", "Check that it is the right file")
-            return stream.readall()
+            data = os.read(descriptor, size)
+            while len(data) < size and (more := os.read(descriptor, size)):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise BadFileError(path, f"it cannot be read ({error.strerror})", "Check the path") from error
 

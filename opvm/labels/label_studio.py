@@ -12,6 +12,7 @@ from opvm.labels.boxes import (
     NoBoxError,
     box_from_edges,
     box_from_polygon,
+    class_name,
     number,
     stated_size,
     turned_corners,
@@ -68,9 +69,8 @@ def _labels(results: list[dict[str, Any]], image: str, path: Path) -> ImageLabel
 
 
 def _box(value: dict[str, Any], names: list[str] | None, labels: ImageLabels) -> Box:
-    if not names:
+    if not (name := class_name(names[0] if names else None)):
         raise NoBoxError("the object has no name")
-    name = str(names[0]).strip()
     if len(points := value.get("points", ())) >= 3 and all(len(point) == 2 for point in points):
         return box_from_polygon(name, [number(one) for point in points for one in point], _PER_CENT)
     if "height" not in value:

@@ -13,6 +13,7 @@ from opvm.labels.boxes import (
     NoBoxError,
     box_from_edges,
     box_from_polygon,
+    class_name,
     number,
     stated_size,
 )
@@ -40,7 +41,7 @@ def parse_voc(data: bytes, path: Path, size_wh: Size | None = None, *, one_based
     labels = ImageLabels((root.findtext("filename") or "").strip(), size_wh=stated)
     lines: dict[Element, int] = {}
     for thing in root.findall("object"):
-        name = (thing.findtext("name") or "").strip()
+        name = class_name(thing.findtext("name"))
         try:
             labels.boxes.append(_box(thing, name, size_wh or stated, int(one_based)))
         except NoBoxError as error:

@@ -29,10 +29,10 @@ def yolo(*boxes):
     return format_yolo(boxes, {"person": 0})
 
 
-def registered(tmp_path, rgb_file, ir_file):
+def registered(tmp_path, rgb_file, ir_file, **columns):
     files = {"name": rgb_file[4:-4], "rgb_file": rgb_file, "ir_file": ir_file}
     sizes = dict(zip(("ir_file_width", "ir_file_height"), IR_FILE, strict=True))
-    return dataset_of(tmp_path, **geometry_columns(FRAMING), **files, **sizes)
+    return dataset_of(tmp_path, **geometry_columns(FRAMING), **files, **sizes, **columns)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,14 @@ def test_boxes_land_on_the_same_place_from_any_frame(tmp_path, stems, files, dra
     dataset = registered(tmp_path, f"rgb/{stems[0]}.JPG", f"ir/{stems[1]}.JPG")
     merge(dataset, folder_of(tmp_path / "ana", files), drawn_on=drawn_on)
     assert boxes_of(dataset)[0][1:5] == pytest.approx(IN_PAIR[1:5], abs=1e-4), reason
+
+
+def test_boxes_on_the_raw_visible_frame_follow_its_mending(tmp_path):
+    size = FRAMING.size_wh
+    pulls_left = Transform.similarity(size, size, complex(size[0] - 1, size[1] - 1) / 2 + 10, 1, 0)
+    dataset = registered(tmp_path, "rgb/1_W.JPG", "ir/1_T.JPG", rgb_correction=pulls_left.parameters.tolist())
+    merge(dataset, folder_of(tmp_path / "ana", {"1_W": yolo(IN_RGB)}))
+    assert boxes_of(dataset)[0].cx == pytest.approx(IN_PAIR.cx - 10 / size[0], abs=1e-4)
 
 
 def test_an_unknown_frame_is_asked_for_until_the_picture_lies_beside_the_labels(tmp_path):

@@ -8,6 +8,7 @@ from opvm import Dataset, OpvmError
 from opvm.annotating.handing_out import hand_out
 from opvm.annotating.merging import merge
 from opvm.annotating.views import blend
+from opvm.imaging.encoding import jpeg
 from opvm.labels.boxes import Box
 from tests.annotating.folders import (
     CAR,
@@ -46,6 +47,16 @@ def test_a_folder_is_known_under_any_name(tmp_path):
     merge(dataset, folder_of(share.folder, {"a": PERSON}, None))
     merge(dataset, folder_of(shutil.copytree(share.folder, tmp_path / "zoe"), {"a": CAR}, None))
     assert (voters_of(dataset), labels_of(dataset)) == (["ana"], ["vehicle"])
+
+
+@pytest.mark.parametrize(("view", "level", "image"), [("blend", 90, "rgb"), ("blend", 4, "ir"), ("thermal", 90, "ir")])
+def test_the_image_that_the_boxes_follow_is_recorded(tmp_path, view, level, image):
+    dataset = dataset_of(tmp_path)
+    (dataset / "images/a.jpg").write_bytes(jpeg(np.full((32, 40, 3), level, np.uint8)))
+    hand_out(dataset, tmp_path / "out", view=view)
+    merge(dataset, folder_of(tmp_path / "out", {"a": ""}, None))
+    data = Dataset.open(dataset)
+    assert [data.pair("a")["labelled_on"], *data.table("handouts")["labelled_on"]] == [image] * 2
 
 
 def test_copies_of_one_export_are_different_people(tmp_path):
