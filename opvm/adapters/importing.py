@@ -14,6 +14,8 @@ from opvm.adapters.outcome import Imported, by_reason, count_splits
 from opvm.adapters.recording import Recorder
 from opvm.dataset.manifest import Manifest
 from opvm.dataset.settings import read_recipe
+from opvm.dataset.status import WRITTEN
+from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer, writing
 from opvm.errors import OpvmError
 from opvm.labels.class_maps import ClassMap, read_class_map
@@ -40,6 +42,7 @@ def import_dataset(
     with_labels: bool = True,
     labelled_on: Side | None = None,
     splits: AnyPath | None = None,
+    split: bool = True,
     size: int | None = None,
     fold: int | None = None,
     convention: str | None = None,
@@ -77,7 +80,8 @@ def import_dataset(
             from opvm.adapters.registering import take_unaligned
 
             take_unaligned(writer, offer, recorder, progress)
-        _split_if_unsplit(writer, offer, recorder.source, progress)
+        if split:
+            _split_if_unsplit(writer, offer, recorder, progress)
         return _outcome(writer, offer, recorder, boxes)
 
 
@@ -144,6 +148,7 @@ def _take_aligned(writer: Writer, offer: Offer, recorder: Recorder, link: bool, 
         try:
             for taken in intake.take(pairs):
                 batch.append(taken)
+                recorder.read_labels(taken)
                 progress("Importing", done := done + 1, len(offer.pairs))
             is_anything_whole = is_anything_whole or any(not taken.faults for taken in batch)
             if not is_anything_whole:
@@ -160,14 +165,34 @@ def _take_aligned(writer: Writer, offer: Offer, recorder: Recorder, link: bool, 
         raise OpvmError(f"None of the {len(batch):,} pairs in {offer.root} can be imported. The first is {first}.")
 
 
-def _split_if_unsplit(writer: Writer, offer: Offer, source: str, progress: Progress) -> None:
+def _split_if_unsplit(writer: Writer, offer: Offer, recorder: Recorder, progress: Progress) -> None:
     """Labelled pairs that come with no split get one, so that the dataset trains as it is."""
+    has_own_split = any(pair.split for pair in offer.pairs)
+    if has_own_split and recorder.is_split_otherwise:
+        offer.notes.append(
+            "The dataset has split these pairs differently. They stay so, and new ones follow their ground."
+        )
+    elif has_own_split:
+        return
+    pairs = writer.pairs
+    waiting = pairs["split"].isna() & pairs["label_origin"].notna() & pairs["status"].isin(WRITTEN)
+    if not (waiting & (pairs["source"] == recorder.source)).any():
+        return
+    from opvm.upkeep.splitting import split_pairs
+
+    # What another source's own split leaves out stays out.
+    others = pairs[waiting & (pairs["source"] != recorder.source)]
+    notes = split_pairs(writer, progress=progress).notes
+    as_before = zip(others["id"], others["group"], strict=True)
+    writer.update_pairs({id_: {"split": None, "split_issue": None, "group": group} for id_, group in as_before})
+    writer.commit()
+    offer.notes += ["The split is opvm's own. It keeps pairs that show the same ground together.", *notes]
 
 
 def _outcome(writer: Writer, offer: Offer, recorder: Recorder, intake: BoxIntake) -> Imported:
-    pairs = writer.pairs[writer.pairs["id"].isin(recorder.ids) & writer.pairs["rgb_path"].notna()]
+    pairs = writer.pairs[among(writer.pairs["id"], recorder.ids) & writer.pairs["rgb_path"].notna()]
     boxes = writer.table("boxes")
-    boxes = boxes.loc[boxes["id"].isin(pairs["id"]), ["id", "label"]]
+    boxes = boxes.loc[among(boxes["id"], pairs["id"].tolist()), ["id", "label"]]
     by_class = boxes["label"].value_counts()
     source = writer.manifest.sources[recorder.source]
     return Imported(

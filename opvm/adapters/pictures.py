@@ -55,7 +55,7 @@ class Converted:
 
 
 def read_original(path: Path) -> Original:
-    with naming_faults(path), path.open("rb", buffering=0) as stream:
+    with naming_faults(path), io.FileIO(path) as stream:
         stat = os.fstat(stream.fileno())
         if stat.st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 30} GiB")

@@ -18,13 +18,13 @@ _PUBLIC_COLUMNS = """
     height_m gimbal_yaw gimbal_pitch gimbal_roll taken_at light skipped quality_issue duplicate_of registration_issue
     sync_issue decision labelled_on label_origin label_digest width height transform crop tie_points rgb_width
     rgb_height ir_width ir_height ir_file_width ir_file_height radiometric_path preview_path ir_low ir_high content
-    rgb_frame ir_frame sequence
+    rgb_frame ir_frame sequence rgb_correction split_issue
 """
 _DISPUTED_LABELS = "its labels are in doubt"
 
 
 def public_pairs(pairs: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
-    public = pairs[_PUBLIC_COLUMNS.split()].copy()
+    public = pairs.filter(_PUBLIC_COLUMNS.split()).copy()
     public["rig"] = pairs["rig"].map(_rig_names(manifest))
     public["label_issue"] = pairs["label_issue"].mask(pairs["label_issue"].notna(), _DISPUTED_LABELS)
     is_about_labels = (pairs["reason"] == pairs["label_issue"]).fillna(False)

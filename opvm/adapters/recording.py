@@ -1,5 +1,6 @@
 """Putting an import's source, files, pairs and labels into the dataset's next state."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +11,7 @@ from opvm.adapters.intake import Taken
 from opvm.adapters.offers import Offer, OfferedPair
 from opvm.dataset.manifest import Source
 from opvm.dataset.sources import FileState, add_source, as_text, record_files, relative_to_source
+from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError
 from opvm.flights.pairing import LeftOut
@@ -25,7 +27,10 @@ class Recorder:
         self.left_out = list(offer.left_out)
         self.ids: list[str] = []  # of every pair of the source so far, new or not
         self.added = 0
+        self.is_split_otherwise = False  # than the source says, as after --reshuffle
         self._offered = 0
+        self._prefixes: dict[str, str] = {}
+        self._labels: dict[str, tuple[list[Box], str | None]] = {}
 
     def name_source(self, digests: Iterable[str]) -> str:
         if not self.source:
@@ -39,6 +44,14 @@ class Recorder:
             if self.boxes.class_map:
                 stored.details["class_map"] = asdict(self.boxes.class_map)
         return self.source
+
+    def read_labels(self, taken: Taken) -> None:
+        """Call it while other threads copy the next images. `record` stores what it read."""
+        try:
+            if taken.pair.labelling and not taken.faults:
+                self._labels[taken.id] = self.boxes.read(taken)
+        except BadFileError as error:
+            self.left_out.append(LeftOut(error.path, error.cause, "unreadable"))
 
     def record(self, batch: Sequence[Taken]) -> None:
         seen = {path: one for taken in batch for path, one in taken.seen.items()}
@@ -55,19 +68,13 @@ class Recorder:
         if rows:
             pairs, own = self._writer.pairs, {row["rgb_file"] for row in rows} | {row["id"] for row in rows}
             # The record of a broken file gives way when the file is tried again.
-            tried_again = pairs["id"].isin(own) | ((pairs["source"] == self.source) & pairs["rgb_file"].isin(own))
+            tried_again = among(pairs["id"], own) | ((pairs["source"] == self.source) & among(pairs["rgb_file"], own))
             gone = tried_again & pairs["rgb_path"].isna()
             unchanged = set(pairs["id"][gone]) & {row["id"] for row in rows if "skipped" in row}
             rows = [row for row in rows if row["id"] not in unchanged]
             self._writer.add_rows("pairs", rows, replacing=gone & ~pairs["id"].isin(unchanged))
-        labels: dict[str, tuple[list[Box], str | None]] = {}
-        for taken in whole:
-            try:
-                if taken.pair.labelling:
-                    labels[taken.id] = self.boxes.read(taken)
-            except BadFileError as error:
-                self.left_out.append(LeftOut(error.path, error.cause, "unreadable"))
-        self.annotate({taken.id: taken.pair for taken in whole}, labels)
+        self.annotate({taken.id: taken.pair for taken in whole}, self._labels)
+        self._labels = {}
         used: dict[Path, tuple[FileState, str]] = dict.fromkeys(seen, ("used", ""))
         record_files(self._writer, self.source, used | self.unused_files(), seen)
 
@@ -78,19 +85,18 @@ class Recorder:
         """Give pairs the source's labels, splits and groups, except where someone has worked on them since."""
         writer = self._writer
         self.ids += pairs
-        stored = writer.pairs[writer.pairs["id"].isin(pairs.keys())]
+        stored = writer.pairs[among(writer.pairs["id"], pairs)]
         changes: dict[str, dict[str, Any]] = {}
         boxes = {}
-        states = zip(
-            stored["id"].tolist(),
-            stored["label_origin"].fillna("").tolist(),
-            stored["split"].isna().tolist(),
-            strict=True,
+        ids, origins, splits = (stored[column].fillna("").tolist() for column in ("id", "label_origin", "split"))
+        offered = (pairs[pair_id].split for pair_id in ids)
+        self.is_split_otherwise |= any(
+            own and split and own != split for own, split in zip(offered, splits, strict=True)
         )
-        for pair_id, origin, is_unsplit in states:
+        for pair_id, origin, split in zip(ids, origins, splits, strict=True):
             pair, change = pairs[pair_id], changes.setdefault(pair_id, {})
-            if is_unsplit and (pair.split or pair.group):
-                change |= {"split": pair.split, "group": pair.group}
+            if not split and (pair.split or pair.group):
+                change |= {"split": None if self.is_split_otherwise else pair.split, "group": pair.group}
             if pair.labelling and pair_id in labels and origin in ("", IMPORTED):
                 boxes[pair_id], change["label_issue"] = labels[pair_id]
                 if not origin:
@@ -107,6 +113,12 @@ class Recorder:
         return {
             "source": self.source,
             "sequence": sequence,
-            "rgb_file": relative_to_source(self._writer, self.source, pair.rgb),
-            "ir_file": relative_to_source(self._writer, self.source, pair.ir),
+            "rgb_file": self._relative(pair.rgb),
+            "ir_file": self._relative(pair.ir),
         }
+
+    def _relative(self, path: Path) -> str:
+        folder, name = os.path.split(path)
+        if folder not in self._prefixes:
+            self._prefixes[folder] = relative_to_source(self._writer, self.source, Path(folder, "x"))[:-1]
+        return self._prefixes[folder] + as_text(name)

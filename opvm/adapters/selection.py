@@ -14,6 +14,7 @@ from opvm.adapters.recording import IMPORTED
 from opvm.arrays import Size
 from opvm.dataset.layout import SPLITS
 from opvm.dataset.reading import Dataset
+from opvm.dataset.tables import among
 from opvm.dataset.writing import EDITED
 from opvm.errors import OpvmError
 from opvm.labels.boxes import Box, clip_boxes
@@ -42,7 +43,7 @@ class Selection:
     @property
     def boxes(self) -> pd.DataFrame:
         boxes = self.dataset.boxes
-        return boxes[boxes["id"].isin(self.pairs["id"]) & boxes["label"].isin(self.classes)]
+        return boxes[among(boxes["id"], self.pairs["id"].tolist()) & boxes["label"].isin(self.classes)]
 
     @property
     def class_ids(self) -> dict[str, int]:

@@ -1,20 +1,22 @@
 """Writing a file so that nobody ever sees half of it, and never through a link."""
 
+import io
 import os
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
 
 
-def write_whole(path: Path, data: bytes | memoryview, *, durable: bool = False) -> None:
+def write_whole(path: Path | str, data: bytes | memoryview, *, durable: bool = False) -> None:
     """Replace `path` in one step. `durable` also waits for the disk, so that the file outlives a power cut."""
     folder, name = os.path.split(path)  # a Path costs as much as writing a small file
     partial = f"{folder or os.curdir}{os.sep}.{name}{PARTIAL_SUFFIX}"
     try:
-        with open(partial, "wb") as stream:  # noqa: PTH123
-            stream.write(data)
+        with io.FileIO(partial, "wb") as stream:
+            rest = memoryview(data).cast("B")
+            while rest:
+                rest = rest[stream.write(rest) :]
             if durable:
-                stream.flush()
                 os.fsync(stream.fileno())
         os.replace(partial, path)  # noqa: PTH105
     except BaseException:
@@ -22,12 +24,12 @@ def write_whole(path: Path, data: bytes | memoryview, *, durable: bool = False) 
         raise
 
 
-def link_anew(path: Path, original: Path) -> bool:
+def link_anew(path: Path | str, original: Path) -> bool:
     """Make `path` a hard link, in place of what is there. False where the file system allows none."""
     try:
-        path.hardlink_to(original.resolve() if original.is_symlink() else original)
+        os.link(original.resolve() if original.is_symlink() else original, path)
     except FileExistsError:
-        path.unlink()
+        Path(path).unlink()
         return link_anew(path, original)
     except OSError:
         return False

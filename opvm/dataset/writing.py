@@ -16,7 +16,7 @@ from opvm.dataset.locking import locked
 from opvm.dataset.manifest import Manifest, is_dataset, read_manifest
 from opvm.dataset.reading import Dataset
 from opvm.dataset.status import with_status
-from opvm.dataset.tables import Rows, encode_table, new_table
+from opvm.dataset.tables import Rows, among, encode_table, new_table
 from opvm.errors import OpvmError
 from opvm.labels.boxes import Box
 from opvm.yaml_files import to_yaml
@@ -115,20 +115,21 @@ class Writer:
 
     def set_labels(self, labels: Mapping[str, Sequence[Box]], origin: str) -> None:
         """Give pairs their boxes; none means that nothing is there. New classes join the end of the list."""
-        rows = [{"id": pair_id, **box._asdict()} for pair_id, boxes in labels.items() for box in boxes]
-        self.manifest.classes = list(dict.fromkeys([*self.manifest.classes, *(row["label"] for row in rows)]))
-        self.add_rows("boxes", rows, replacing=self.table("boxes")["id"].isin(labels.keys()))
+        rows = [(pair_id, *box) for pair_id, boxes in labels.items() for box in boxes]
+        self.manifest.classes = list(dict.fromkeys([*self.manifest.classes, *(row[1] for row in rows)]))
+        table = pd.DataFrame(rows, columns=["id", *Box._fields], dtype=object)
+        self.add_rows("boxes", table, replacing=among(self.table("boxes")["id"], labels))
         self.update_pairs({pair_id: {"label_origin": origin} for pair_id in labels})
         self._relabelled.update(labels)
 
     def store(self, folder: layout.ImageFolder, name: str, data: bytes | memoryview) -> str:
         """Write an image that no committed pair uses yet, and give the path for its row. Threads may call this."""
-        write_whole(self._made(folder) / name, data)
+        write_whole(f"{self._made(folder)}/{name}", data)
         return f"{folder}/{name}"
 
     def store_link(self, folder: layout.ImageFolder, name: str, original: Path) -> str | None:
         """Like `store`, as a hard link. None where the file system allows none."""
-        return f"{folder}/{name}" if link_anew(self._made(folder) / name, original) else None
+        return f"{folder}/{name}" if link_anew(f"{self._made(folder)}/{name}", original) else None
 
     def replace_image(self, path: str, data: bytes | memoryview) -> None:
         """Give a stored image new content, which takes its place with the next commit. Threads may call this.
@@ -238,7 +239,7 @@ class Writer:
             return
         (self.path / layout.LABELS).mkdir(exist_ok=True)
         for pair_id, text in label_texts.items():
-            write_whole(self.path / layout.label_path(pair_id), text)
+            write_whole(f"{self.path}/{layout.label_path(pair_id)}", text)
         (self.path / layout.UNFINISHED).unlink(missing_ok=True)
         # Reviewers need no lock, so their journals may have grown.
         self._tables["pairs"] = with_status(self.pairs, standing(read_decisions(self.path)))

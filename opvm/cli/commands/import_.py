@@ -30,6 +30,7 @@ _SIDES = {"ir": "ir", "infrared": "ir", "rgb": "rgb", "visible": "rgb", "both": 
     help="The image that the labels were drawn on. Where each has its own, whose to take. [default: infrared]",
 )
 @click.option("--splits", type=PATH, metavar="DIR", help="Your own train.txt, val.txt and test.txt.")
+@click.option("--no-split", "split", flag_value=False, default=True, help="Make no split where the source has none.")
 @click.option("--size", type=int, help="vedai: 512 or 1024. [default: the one with more pairs]")
 @click.option("--fold", type=int, help="vedai: which of the ten folds. [default: 1]")
 @click.option("--convention", metavar="9|8|all", help="vedai: how many classes. [default: 9]")
