@@ -181,7 +181,9 @@ class _Search:
             by_size = np.searchsorted(sizes, self._rng.random_sample(_SAMPLE // 2) * sizes[-1])
             members = members[np.append(by_size, self._rng.randint(len(members), size=_SAMPLE // 2))]
         twos = self._rng.choice(np.append(members, -1), (_SAMPLE - len(members) // 2, 2))
-        return np.vstack([np.column_stack([members, np.full(len(members), -1)]), twos[twos[:, 0] != twos[:, 1]], [-1, -1]])
+        return np.vstack(
+            [np.column_stack([members, np.full(len(members), -1)]), twos[twos[:, 0] != twos[:, 1]], [-1, -1]]
+        )
 
     def _cost(self, split: int, gains: Floats) -> Floats:
         squares = np.square(gains + (self._held[split] - self._targets[split])[:, None, None])

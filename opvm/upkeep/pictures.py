@@ -14,6 +14,7 @@ from opvm.curation.glances import View, shrunk, view_side
 from opvm.curation.hashes import SIDE, is_flat, thumbnail
 from opvm.dataset.tables import SCHEMAS
 from opvm.dataset.writing import Writer
+from opvm.errors import BadFileError
 from opvm.imaging.stills import read_visible
 from opvm.progress import Progress
 
@@ -69,7 +70,7 @@ def thumbnails_of(writer: Writer, ids: Sequence[str], stored: Sequence[StoredPai
     columns = (writer.table(THUMBNAILS)[name].tolist() for name in ("id", "size", "pixels"))
     known = {id_: (size, pixels) for id_, size, pixels in zip(*columns, strict=True)}
     # Mending a pair's registration replaces its pictures.
-    sizes = [pair.ir_path.stat().st_size for pair in stored]
+    sizes = [_size(pair.ir_path) for pair in stored]
     missing = [place for place, id_ in enumerate(ids) if id_ not in known or known[id_][0] != sizes[place]]
     for pixels, place in zip(for_each(made, [stored[i] for i in missing], "Hashing", progress), missing, strict=True):
         known[ids[place]] = sizes[place], pixels
@@ -77,3 +78,10 @@ def thumbnails_of(writer: Writer, ids: Sequence[str], stored: Sequence[StoredPai
         rows = [(id_, *entry) for id_, entry in known.items()]
         writer.set_table(THUMBNAILS, pd.DataFrame(rows, columns=["id", "size", "pixels"]))
     return np.frombuffer(b"".join(known[id_][1] for id_ in ids), np.uint8).reshape(-1, SIDE, SIDE)
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError as error:
+        raise BadFileError(path, "the image is missing", "Restore it from a copy, or reject its pair") from error

@@ -1,0 +1,185 @@
+import weakref
+
+import av
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opvm.curation.changes import compare
+from opvm.curation.glances import Glance
+from opvm.curation.quality import BLANK, FROZEN
+from opvm.curation.selecting import select
+from opvm.imaging.stills import read_thermal, read_visible
+from opvm.imaging.stretch import levels_of, stretch
+from tests.upkeep.surveys import ground
+
+GRID = np.stack(np.meshgrid(np.arange(640) - 319.5, np.arange(512) - 255.5), -1)
+BARREL = (0.5 * GRID * (1 + 0.12 * (GRID**2).sum(-1, keepdims=True) / 410**2)).astype(np.float32)
+BLACK = np.full((512, 640), 4, np.uint8)
+
+
+def frame(x=0.0, y=0.0, *, figure=None, gain=1.0, seed=0):
+    """Both pictures, with the view moved by x and y of their pixels. A figure is (left, top, width, height, warmth)."""
+    rng = np.random.default_rng([seed, round(abs(x) + abs(y))])
+    places = BARREL + np.float32([400 + x / 2, 400 + y / 2])
+    rgb, ir = (cv2.remap(one, places, None, cv2.INTER_LINEAR) for one in ground())
+    if figure:
+        left, top, width, height, warmth = figure
+        ir[top : top + height, left : left + width] += warmth
+    ir = cv2.convertScaleAbs(ir, alpha=gain)
+    return [cv2.add(picture, rng.integers(0, 7, picture.shape, np.uint8)) for picture in (rgb, ir)]
+
+
+def streaked(picture, length=15):
+    return cv2.blur(picture, (length, 1))
+
+
+def outcomes(frames, **options):
+    found = list(select(((key, Glance.of(*pair)) for key, pair in enumerate(frames)), **options))
+    assert sorted(one.key for one in found) == list(range(len(frames)))
+    return sorted(found, key=lambda one: one.key)
+
+
+def kept(frames, **options):
+    return [one.key for one in outcomes(frames, **options) if one.is_kept]
+
+
+@pytest.mark.parametrize(
+    ("new", "has_change"),
+    [
+        pytest.param({"seed": 1}, False, id="noise is not news"),
+        pytest.param({"x": 30, "y": -24}, False, id="sway through a barrel lens"),
+        pytest.param({"gain": 0.75}, False, id="thermal gain"),
+        pytest.param({"x": 20, "gain": 1.1, "figure": (300, 200, 8, 16, 60)}, True, id="a person in thermal only"),
+        pytest.param({"x": -9, "figure": (120, 380, 5, 10, 50)}, True, id="a smaller person"),
+    ],
+)
+@pytest.mark.parametrize("is_night", [False, True])
+def test_only_what_is_new_counts_as_a_change(new, has_change, is_night):
+    first, second = (Glance.of(BLACK if is_night else rgb, ir) for rgb, ir in (frame(), frame(**new)))
+    assert compare(first, second).has_change == has_change
+    assert compare(second, first).has_change == has_change
+
+
+def test_a_change_in_the_visible_alone_counts():
+    rgb, ir = frame(seed=1)
+    rgb[100:124, 200:212] = 250
+    assert compare(Glance.of(*frame()), Glance.of(rgb, ir)).has_change
+    assert compare(Glance.of(*frame()), Glance.of(frame()[0] // 4, ir)).has_change  # the same view at dusk
+
+
+@settings(max_examples=12)
+@given(st.floats(-130, 130), st.floats(-80, 80))
+def test_new_view_is_the_share_that_moved_in(x, y):
+    moved = compare(Glance.of(*frame()), Glance.of(*frame(x, y)))
+    assert moved.new_view == pytest.approx(1 - (1 - abs(x) / 640) * (1 - abs(y) / 512), abs=0.05)
+
+
+def test_black_frames_are_told_apart_by_their_thermal():
+    assert compare(Glance.of(BLACK, frame()[1]), Glance.of(BLACK, frame(2000, 900)[1])) == (1, True)
+
+
+def test_the_setting_governs_how_small_a_change_counts():
+    frames = [frame(), frame(figure=(300, 200, 6, 8, 50))]
+    assert len(kept(frames)) == 2
+    assert len(kept(frames, min_new_view=0.6)) == 1
+
+
+def test_the_sharpest_of_a_run_is_kept():
+    frames = [
+        [cv2.GaussianBlur(one, (0, 0), soft) for one in frame(3 * n)] for n, soft in enumerate([0.9, 0.8, 0.3, 0.9])
+    ]
+    assert [one.duplicate_of for one in outcomes(frames)] == [2, 2, None, 2]
+
+
+def test_slow_drift_does_not_chain_even_as_frames_get_sharper():
+    frames = [[cv2.GaussianBlur(one, (0, 0), 1.2 - n / 40) for one in frame(24 * n)] for n in range(32)]
+    found = outcomes(frames)
+    assert 3 <= sum(one.is_kept for one in found) <= 7
+    for one in found:
+        if not one.is_kept:
+            assert found[one.duplicate_of].is_kept
+            assert 24 * abs(one.key - one.duplicate_of) < 0.22 * 640
+
+
+def test_photos_need_less_new_view():
+    frames = [frame(), frame(55)]
+    assert (len(kept(frames)), len(kept(frames, photos=True))) == (1, 2)
+
+
+def test_a_long_hover_holds_only_a_few_frames():
+    pictures, undecided, alive = frame(), set(), weakref.WeakSet()
+
+    def frames():
+        for key in range(40):
+            alive.add(glance := Glance.of(*pictures))
+            undecided.add(key)
+            assert len(undecided) <= 3
+            assert len(alive) <= 6
+            yield key, glance
+
+    assert sum(one.is_kept for one in select(frames(), on_dropped=undecided.remove)) == 1
+
+
+@pytest.mark.parametrize(
+    ("spoil", "issue"),
+    [
+        pytest.param(lambda rgb, ir: (BLACK, BLACK + 120), BLANK, id="both blank"),
+        pytest.param(lambda rgb, ir: (rgb, frame()[1]), FROZEN, id="the shutter"),
+        pytest.param(lambda rgb, ir: (streaked(rgb), streaked(ir)), "motion blur in both cameras", id="a jolt"),
+        pytest.param(lambda rgb, ir: (rgb, streaked(ir)), "motion blur in the thermal picture", id="a slow sensor"),
+        pytest.param(lambda rgb, ir: (streaked(rgb), ir), "motion blur in the visible picture", id="a long exposure"),
+        pytest.param(lambda rgb, ir: (BLACK, ir), None, id="darkness"),
+        pytest.param(lambda rgb, ir: (rgb // 12 + 180, ir), None, id="fog"),
+        pytest.param(lambda rgb, ir: (cv2.GaussianBlur(rgb, (0, 0), 4), ir), None, id="rain on the lens"),
+        pytest.param(lambda rgb, ir: (rgb, BLACK + 120), None, id="only the thermal is blank"),
+    ],
+)
+def test_quality(spoil, issue):
+    found = outcomes([frame(), spoil(*frame(60)), frame(120)])
+    assert [one.quality_issue for one in found] == [None, issue, None]
+
+
+def test_one_figure_on_even_ground_is_not_blank():
+    sea = np.random.default_rng(0).integers(100, 107, (512, 640), np.uint8)
+    sea[200:216, 300:308] += 40
+    assert kept([(BLACK, sea)]) == [0]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 500), (120, 160), (2160, 3840)])
+def test_any_size_can_be_compared(shape):
+    pictures = np.random.default_rng(0).integers(0, 255, (2, *shape), np.uint8)
+    assert len(kept([pictures, pictures, frame()])) <= 2
+
+
+def glances_in(visible, thermal):
+    for rgb, ir in zip(visible, thermal, strict=True):
+        values = read_thermal(ir).values
+        yield rgb.name, Glance.of(read_visible(rgb, grey=True), stretch(values, levels_of(values)))
+
+
+@pytest.mark.parametrize(
+    ("visible", "thermal", "count", "nights"),
+    [
+        ("raw/metu/visible/*", "raw/metu/thermal/*", 12, 0),
+        ("raw/wiris/*-visible.jpg", "raw/wiris/*.tiff", 7, 4),
+        ("aligned/llvip/visible/*", "aligned/llvip/thermal/*", 6, 6),
+        ("aligned/vedai/visible/*", "aligned/vedai/thermal/*", 3, 0),
+    ],
+)
+def test_real_photos_all_stay_and_know_their_light(samples, visible, thermal, count, nights):
+    glances = list(glances_in(sorted(samples.glob(visible)), sorted(samples.glob(thermal))))
+    assert sum(one.is_kept for one in select(glances, photos=True)) == count
+    assert sum(glance.light == "night" for _, glance in glances) == nights
+
+
+def test_people_behind_real_smoke_stay(samples):
+    def every_second(camera):
+        with av.open(samples / f"video/0117_1605_{camera}.mp4") as video:
+            return [one.to_ndarray(format="gray") for n, one in enumerate(video.decode(video=0)) if n % 30 == 0]
+
+    thermal = every_second("thermal")
+    assert len(kept(list(zip(every_second("visible"), thermal, strict=True)))) == len(thermal)
+    assert len(kept([(BLACK + 150, picture) for picture in thermal])) == len(thermal)
