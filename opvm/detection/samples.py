@@ -93,6 +93,13 @@ def samples_by_split(data: Dataset, classes: Sequence[str]) -> dict[str, list[Sa
     return found
 
 
+def count_unsplit(data: Dataset) -> int:
+    """The labelled pairs that came after the dataset was split."""
+    is_missing = data.pairs["split"].isna()
+    is_usable = (data.pairs["status"] == "kept") & data.pairs["label_origin"].notna()
+    return 0 if is_missing.all() else int((is_usable & is_missing).sum())
+
+
 def require_samples(samples: list[Sample], split: str, data: Dataset) -> list[Sample]:
     if not samples:
         raise OpvmError(

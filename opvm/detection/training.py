@@ -26,6 +26,7 @@ from opvm.detection.models.detector import build_model
 from opvm.detection.optimising import Learner
 from opvm.detection.recipe import training_recipe
 from opvm.detection.runs import PathLike, Run, RunSettings
+from opvm.detection.samples import count_unsplit
 from opvm.errors import OpvmError
 from opvm.parallel import CORES, in_parallel
 from opvm.progress import Progress, silent
@@ -46,6 +47,7 @@ class Trained:
     train_pairs: int
     val_pairs: int
     carved_pairs: int  # of those in val, how many were taken from the dataset's train split
+    unsplit_pairs: int  # labelled, but in no split, so not used
     val_map50: float | None
     val_map50_95: float | None
 
@@ -90,7 +92,7 @@ def train(
             _Loop(run, data.path, Learner(detector, settings.recipe, steps, where), progress).finish()
         card = read_card(folder / runs.LAST)
     best = card.history[card.best_epoch - 1]
-    counts = len(snapshot.train), len(snapshot.val), len(snapshot.carved)
+    counts = len(snapshot.train), len(snapshot.val), len(snapshot.carved), count_unsplit(data)
     epochs = len(card.history), len(card.history) < settings.recipe.epochs, card.best_epoch
     return Trained(folder, settings.model, *epochs, *counts, best["map50"], best["map50_95"])
 

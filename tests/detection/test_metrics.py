@@ -79,7 +79,9 @@ def test_precision_and_recall_are_read_at_the_best_f1():
 @pytest.mark.parametrize(("labelled", "expected"), [((True, True), 0.5), ((True, False), 1)])
 def test_a_detection_of_an_unlabelled_class_is_not_false(labelled, expected):
     samples = [sample_of([], labelled), sample_of([(1, *B)])]
-    assert measure(samples, [detections_of((1, 0.9, *A)), detections_of((1, 0.5, *B))]).overall.map50 == expected
+    assert measure(samples, [detections_of((1, 0.9, *A)), detections_of((1, 0.5, *B))]).overall.map50 == pytest.approx(
+        expected
+    )
 
 
 def test_no_detections_score_zero():

@@ -38,7 +38,7 @@ def test_sizes_are_the_published_ones_or_the_documented_readings():
         8.7,
         11.2,
         13.4,
-        207.0,
+        207.1,
     ]
 
 

@@ -55,11 +55,11 @@ def test_a_killed_run_resumes_to_the_same_result_though_the_labels_changed(tiny,
 
 
 def test_test_pairs_never_steer_and_validation_is_carved(tiny, tmp_path, set_columns):
-    set_columns(tiny, {4: {"split": "train"}, 5: {"split": "train"}})
+    set_columns(tiny, {4: {"split": "train"}, 5: {"split": "train"}, 6: {"split": None}})
     first = train(tiny, tmp_path / "first", **QUICK)
     (tiny / "images/scene-00007.jpg").write_bytes(b"no picture")
     second = train(tiny, tmp_path / "second", **QUICK)
-    assert (first.train_pairs, first.val_pairs, first.carved_pairs) == (5, 1, 1)
+    assert (first.train_pairs, first.val_pairs, first.carved_pairs, first.unsplit_pairs) == (5, 1, 1, 1)
     assert same_weights(first.run / "best.safetensors", second.run / "best.safetensors")
     assert evaluate(first.run, split="val").pairs == 1
 

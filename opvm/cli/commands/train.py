@@ -54,6 +54,8 @@ def _described(done: "Trained") -> Iterator[str]:
     yield f"Trained {done.model} on {counted(done.train_pairs, 'pair')} for {counted(done.epochs, 'epoch')}{stop}."
     if done.carved_pairs:
         yield f"Held out {counted(done.carved_pairs, 'pair')} of train for validation, where a source had none."
+    if done.unsplit_pairs:
+        yield f"Not used, as they are in no split: {counted(done.unsplit_pairs, 'labelled pair')}. See `opvm split`."
     if done.val_map50 is None:
         yield "There were no boxes to validate on, so the last epoch counts as the best."
     else:

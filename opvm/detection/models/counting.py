@@ -1,16 +1,25 @@
 """Each model's parameters and operations."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from opvm.detection.models.catalogue import CATALOGUE, find_entry
 from opvm.detection.models.detector import Detector
 from opvm.detection.models.mamba import StateSpace
 
 _SIDE = 640
+_KEEPING_SHAPE = {
+    *(nn.init.kaiming_uniform_, nn.init.normal_, nn.init.uniform_),
+    *(functional.batch_norm, functional.silu, functional.gelu, functional.scaled_dot_product_attention),
+}
 
 
 @dataclass(frozen=True)
@@ -30,20 +39,37 @@ def list_models(names: Sequence[str] = ()) -> list[ModelSize]:
 
 
 def _size(name: str) -> ModelSize:
-    entry, multiply_adds = find_entry(name), []
-
-    def count(layer: nn.Module, _: object, output: Tensor) -> None:
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            multiply_adds.append(output.numel() * layer.weight.shape[1:].numel())
-        elif isinstance(layer, StateSpace):
-            multiply_adds.append(output.shape[1] * (layer.select.numel() + layer.step_weight.numel()))
-
-    with torch.device("meta"), torch.no_grad():  # shapes only: no memory, no arithmetic
+    entry, counter = find_entry(name), _Counter()
+    with counter, torch.no_grad():
         model = Detector(entry.design, entry.classes).eval()
         for layer in model.modules():
-            layer.register_forward_hook(count)
-        model(torch.empty(1, 3, _SIDE, _SIDE), torch.empty(1, 1, _SIDE, _SIDE))
-    parameters, gflops = sum(tensor.numel() for tensor in model.parameters()), 2 * sum(multiply_adds) / 1e9
-    return ModelSize(
-        name, entry.about, entry.classes, parameters, gflops, entry.published_millions, entry.published_gflops
-    )
+            if isinstance(layer, StateSpace):
+                layer.forward = partial(counter.state_space, layer)  # type: ignore[method-assign]
+        model(torch.zeros(1, 3, _SIDE, _SIDE), torch.zeros(1, 1, _SIDE, _SIDE))
+    figures = sum(tensor.numel() for tensor in model.parameters()), 2 * counter.multiply_adds / 1e9
+    return ModelSize(name, entry.about, entry.classes, *figures, entry.published_millions, entry.published_gflops)
+
+
+class _Counter(TorchFunctionMode):
+    """Counts the heavy operations in place of doing them. Torch's meta device takes ten times as long."""
+
+    multiply_adds = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is functional.conv2d:
+            x, weight, _, stride = args[:4]  # every one is padded to keep its size
+            return self._counted(weight, len(x), len(weight), x.shape[2] // stride[0], x.shape[3] // stride[1])
+        if func is functional.linear:
+            return self._counted(args[1], *args[0].shape[:-1], len(args[1]))
+        if func in _KEEPING_SHAPE:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+    def state_space(self, layer: StateSpace, x: Tensor, _: Tensor | None = None) -> Tensor:
+        weights = layer.conv.weight, layer.select, layer.step_weight
+        self.multiply_adds += x.shape[1] * sum(weight.numel() for weight in weights)
+        return x
+
+    def _counted(self, weight: Tensor, *shape: int) -> Tensor:
+        self.multiply_adds += math.prod(shape) * weight[0].numel()
+        return torch.zeros(()).expand(shape)

@@ -17,8 +17,6 @@ def selective_scan(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: T
     `write` and `read` are (batch, length, ways, states). The papers call the last four delta, A, B and C.
     """
     inputs = [tensor.float().contiguous() for tensor in (u, step, rate, write, read)]
-    if u.is_meta:
-        return inputs[0]
     with torch.autocast(u.device.type, enabled=False):
         scan: Callable[..., Tensor] = _CpuScan.apply if u.is_cpu else looped_scan
         return scan(*inputs)
