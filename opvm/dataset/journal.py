@@ -2,17 +2,42 @@
 
 import hashlib
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from opvm.dataset import layout
+from opvm.labels.boxes import Box
 
-Action = Literal["accept", "reject", "undo"]
+Action = Literal["accept", "reject", "undo", "mend"]  # "mend" moves a pair without vouching for it
+Affine = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]  # two rows of three
+IDENTITY: Affine = (1, 0, 0, 0, 1, 0)
+WAITING = "its mend or choice of boxes waits to be carried out by `opvm review`"
+
+
+class Placement(BaseModel):
+    """A transform between a pair's originals."""
+
+    parameters: list[FiniteFloat] = Field(min_length=12, max_length=12)
+    ir_size_wh: tuple[int, int]
+    rgb_size_wh: tuple[int, int]
+
+
+class Mend(BaseModel):
+    seen: str  # the pair's geometry as the reviewer saw it
+    matrix: Affine = IDENTITY  # from the thermal picture as it was shown to the visible one
+    placement: Placement | None = None  # for a pair with no images yet; it includes the matrix
+
+
+class Choice(BaseModel):
+    """The boxes that settle a label dispute."""
+
+    seen: str | None  # the label_digest
+    boxes: list[Box]
 
 
 class Decision(BaseModel):
@@ -23,6 +48,33 @@ class Decision(BaseModel):
     generation: int  # of the dataset that the reviewer saw
     settles: bool = False  # overrules what others decided before
     note: str = ""
+    step: str = Field(default="", pattern=r"^[0-9a-f]{0,32}$")  # shared by what one key press decided
+    # These change the dataset itself, so they wait here until a writer carries them out.
+    mend: Mend | None = None
+    choice: Choice | None = None
+
+    @property
+    def edits(self) -> bool:
+        return bool(self.mend or self.choice)
+
+
+class Edit(BaseModel):
+    """What became of a decision's mend or choice. A pair's `edits` column holds a list of them."""
+
+    step: str
+    problem: str = ""  # why it was not carried out
+    before: dict[str, Any] = {}  # the columns that it changed
+    backups: dict[str, str] = {}  # for each image that it replaced, the copy
+    after: str = ""  # the geometry that it left, if it moved anything
+    pinned: str | None = None  # the image that could not move then
+    ballot: int | None = None  # that holds the choice
+
+
+EDITS = TypeAdapter(list[Edit])
+
+
+def edits_in(column: object) -> list[Edit]:
+    return EDITS.validate_json(column) if isinstance(column, str) else []
 
 
 def record(folder: Path, reviewer: str, decisions: Iterable[Decision]) -> None:
@@ -39,21 +91,41 @@ def record(folder: Path, reviewer: str, decisions: Iterable[Decision]) -> None:
         os.fsync(stream.fileno())
 
 
-def read_decisions(folder: Path) -> list[Decision]:
-    """All reviewers' decisions, oldest first."""
-    timed: list[tuple[datetime, Decision]] = []
-    for path in sorted((folder / layout.DECISIONS).glob("*.jsonl")):
-        latest: datetime | None = None
-        for line in path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines():
-            with suppress(ValidationError):  # a line that a crash cut short was never confirmed to its reviewer
-                decision = Decision.model_validate_json(line)
+class Follower:
+    """Reads the journals as they grow."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._read: dict[Path, tuple[int, datetime | None]] = {}
+
+    def news(self) -> list[tuple[datetime, Decision]]:
+        """The decisions since the last call, oldest first, each with the time that gives it its place."""
+        timed = []
+        for path in sorted((self._folder / layout.DECISIONS).glob("*.jsonl")):
+            offset, latest = self._read.get(path, (0, None))
+            with path.open("rb") as stream:
+                stream.seek(offset)
+                lines = stream.readlines()
+            for line in lines:
+                try:
+                    decision = Decision.model_validate_json(line.removeprefix(BOM_UTF8))
+                except ValidationError:  # a line that a crash cut short was never confirmed to its reviewer
+                    offset += len(line) * line.endswith(b"\n")
+                    continue
+                offset += len(line)
                 latest = max(latest or decision.at, decision.at)  # a clock that was set back reorders nothing
                 timed.append((latest, decision))
-    return [decision for _, decision in sorted(timed, key=lambda one: one[0])]
+            self._read[path] = offset, latest
+        return sorted(timed, key=lambda one: one[0])
 
 
-def standing(decisions: Iterable[Decision]) -> dict[str, list[Decision]]:
-    """For each pair, the last word of each reviewer since it was last settled."""
+def read_decisions(folder: Path) -> list[Decision]:
+    """All reviewers' decisions, oldest first."""
+    return [decision for _, decision in Follower(folder).news()]
+
+
+def not_undone(decisions: Iterable[Decision]) -> dict[str, list[Decision]]:
+    """For each pair, what was decided and not taken back, oldest first."""
     history: dict[str, list[Decision]] = {}
     for decision in decisions:
         made = history.setdefault(decision.id, [])
@@ -61,9 +133,14 @@ def standing(decisions: Iterable[Decision]) -> dict[str, list[Decision]]:
             made.append(decision)
         elif own := [index for index, earlier in enumerate(made) if earlier.by == decision.by]:
             del made[own[-1]]
+    return history
+
+
+def standing(decisions: Iterable[Decision]) -> dict[str, list[Decision]]:
+    """For each pair, the last accept or reject of each reviewer since it was last settled."""
     current = {}
-    for pair, made in history.items():
+    for pair, made in not_undone(decisions).items():
         start = max((index for index, decision in enumerate(made) if decision.settles), default=0)
-        if last_words := list({decision.by: decision for decision in made[start:]}.values()):
+        if last_words := list({one.by: one for one in made[start:] if one.action != "mend"}.values()):
             current[pair] = last_words
     return current

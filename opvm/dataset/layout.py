@@ -2,20 +2,24 @@
 
 import re
 import unicodedata
+from pathlib import Path
 from typing import Literal
+
+from opvm.errors import BadFileError
 
 MANIFEST = "opvm.yaml"
 TABLES = "tables"
 DECISIONS = "decisions"
 LABELS = "labels"
 DATA_YAML = "data.yaml"
+REPORT = "report.html"
 SPLITS = ("train", "val", "test")
 LOCK = ".lock"
 LOCK_OWNER = ".lock-owner"
 UNFINISHED = f"{TABLES}/unfinished.json"
 REPLACEMENTS = f"{TABLES}/replacements"  # new images, under the generation whose commit puts them in place
 
-ImageFolder = Literal["images", "infrared", "radiometric", "previews", "unregistered"]
+ImageFolder = Literal["images", "infrared", "radiometric", "previews", "unregistered", "unmended"]
 
 
 def table_path(name: str, generation: int) -> str:
@@ -39,3 +43,11 @@ def safe_name(text: str, length: int = 48) -> str:
 def pair_id(name: str, content: str) -> str:
     """Names repeat from card to card, so the id also carries the start of the content's digest."""
     return f"{safe_name(name) or 'pair'}-{content[:10]}"
+
+
+def stored_file(folder: Path, stored: str) -> Path:
+    """A path from the tables, for showing to others. A link or a `..` must not lead it out of the dataset."""
+    path = (folder / stored).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise BadFileError(stored, "it leads out of the dataset", "Put a copy of the file there")
+    return path

@@ -1,1 +1,1 @@
-"""People's decisions about pairs."""
+"""People's decisions about pairs, the page on which they make them, and the dataset's report."""

@@ -14,8 +14,9 @@ from opvm.dataset import journal
 from opvm.dataset.locking import DatasetBusyError
 from opvm.dataset.reading import Dataset
 from opvm.dataset.status import WRITTEN, with_status
-from opvm.dataset.writing import writing
 from opvm.errors import OpvmError
+from opvm.review.catching_up import catch_up
+from opvm.review.report import refresh_report
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,15 @@ def decide(
                 if chosen.setdefault(pair_id, action) != action:
                     raise OpvmError(f"{name} is to be both accepted and rejected. Name it once.")
     actions = by_flight | by_pair
-    who, now, generation = reviewer or _user(), datetime.now(UTC), data.manifest.generation
+    who, now, generation = reviewer or login_name(), datetime.now(UTC), data.manifest.generation
     decisions = [
         journal.Decision(id=pair_id, action=action, by=who, at=now, generation=generation, settles=True, note=note)
         for pair_id, action in actions.items()
     ]
     journal.record(data.path, who, decisions)
-    # Opening a writer refreshes the lists. One that is running already does so when it commits.
-    with suppress(DatasetBusyError), writing(data.path, "review"):
-        pass
+    with suppress(DatasetBusyError):  # a writer that is running refreshes the lists when it commits
+        catch_up(data.path)
+    refresh_report(data.path)
     accepted, rejected = ([id_ for id_, action in actions.items() if action == one] for one in ("accept", "reject"))
     return Decided(accepted, rejected, int((Dataset.open(dataset).pairs["status"] == "review").sum()))
 
@@ -76,11 +77,14 @@ def _named(name: str, pairs: pd.DataFrame, action: journal.Action, *, is_flight:
         raise OpvmError(f"No pair or flight is called {name!r}. {hint}")
     if action == "accept" and found["rgb_path"].isna().all():
         cause = found["reason"].iloc[0]
-        raise OpvmError(f"{name} cannot be accepted, as it has no registered images ({cause}). Nothing was recorded.")
+        raise OpvmError(
+            f"{name} cannot be accepted, as it has no registered images ({cause}). Nothing was recorded. "
+            "Restore or mend it on the page that `opvm review` opens."
+        )
     return found["id"].tolist()
 
 
-def _user() -> str:
+def login_name() -> str:
     with suppress(OSError, KeyError):  # a container's user may have no name
         return getpass.getuser()
     return "reviewer"

@@ -24,7 +24,9 @@ def statuses(dataset):
 
 
 def test_an_accepted_pair_enters_the_lists_and_a_rejected_one_leaves(dataset):
-    assert [pair["id"] for pair in json.loads(run_opvm("review", dataset, "--json").stdout)["waiting"]] == ["unsure"]
+    assert [pair["id"] for pair in json.loads(run_opvm("review", dataset, "--list", "--json").stdout)["waiting"]] == [
+        "unsure"
+    ]
     done = run_opvm("review", dataset, "--accept", "unsure", "--reject", "good", "--reviewer", "../a b", "--json")
     assert json.loads(done.stdout) == {"accepted": ["unsure"], "rejected": ["good"], "waiting": 0}
     assert (dataset / "train.txt").read_text() == "./images/unsure.jpg\n"

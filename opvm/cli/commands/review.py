@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -7,22 +8,67 @@ from opvm.cli.output import EXISTING, counted, emit, first_few, json_option
 
 @click.command()
 @click.argument("dataset", type=EXISTING)
-@click.option("--accept", multiple=True, metavar="ID", help="A pair's id, or a flight. Repeat it for more.")
-@click.option("--reject", multiple=True, metavar="ID", help="Likewise.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="[default: 8765, or else a free one]")
+@click.option("--no-browser", is_flag=True, help="Only print the link.")
+@click.option("--share", is_flag=True, help="Let others on the network in, by a link with a token.")
+@click.option("--host", metavar="ADDRESS", help="With --share, listen on this address only.")
+@click.option("--team", default="", metavar="NAMES", help="Hold a share for each, also while they are away: ana,ben.")
+@click.option(
+    "--overlap",
+    type=click.FloatRange(0, 1),
+    default=0.1,
+    show_default=True,
+    help="The share of pairs that two people check.",
+)
 @click.option("--reviewer", metavar="NAME", help="Who decides. [default: your login name]")
-@click.option("--note", default="", help="Stored with the decisions.")
+@click.option("--accept", multiple=True, metavar="ID", help="Decide without the page: a pair's id, or a flight.")
+@click.option("--reject", multiple=True, metavar="ID", help="Likewise. Repeat either for more.")
+@click.option("--note", default="", help="Stored with those decisions.")
+@click.option("--list", "listing", is_flag=True, help="List the pairs that wait for review.")
+@click.option("--report", is_flag=True, help="Bring report.html up to date.")
+@click.option("--coordinates", is_flag=True, help="Likewise, and state in it where each flight began.")
 @json_option
 def command(
-    dataset: Path, accept: tuple[str, ...], reject: tuple[str, ...], reviewer: str | None, note: str, as_json: bool
+    dataset: Path,
+    accept: tuple[str, ...],
+    reject: tuple[str, ...],
+    note: str,
+    listing: bool,
+    report: bool,
+    coordinates: bool,
+    no_browser: bool,
+    team: str,
+    as_json: bool,
+    **options: Any,
 ) -> None:
-    """List the pairs that wait for review, or accept or reject pairs."""
-    from opvm import Dataset, decide
-
+    """Check, mend and restore pairs in the browser."""
     if accept or reject:
-        decided = decide(dataset, accept=accept, reject=reject, reviewer=reviewer, note=note)
+        from opvm import decide
+
+        decided = decide(dataset, accept=accept, reject=reject, reviewer=options["reviewer"], note=note)
         done = f"Accepted {counted(len(decided.accepted), 'pair')} and rejected {len(decided.rejected):,}."
         emit(decided, [f"{done} Still in review: {decided.waiting:,}."], as_json=as_json)
-        return
+    elif listing:
+        _list_waiting(dataset, as_json)
+    elif report or coordinates:
+        from opvm.review.report import refresh_report
+
+        path = refresh_report(dataset, coordinates=coordinates)
+        emit({"report": path}, [f"The report is {path}."], as_json=as_json)
+    else:
+        from opvm.review.server import serve
+
+        def announce(url: str) -> None:
+            sharing = ["Anyone with this link can see the pairs and decide on them."] * options["share"]
+            lines = [f"Reviewing {dataset} at {url}", *sharing, "Decisions are saved as they are made. Ctrl-C stops."]
+            emit({"url": url}, lines, as_json=as_json)
+
+        serve(dataset, team=team.split(","), browser=not no_browser, on_ready=announce, **options)
+
+
+def _list_waiting(dataset: Path, as_json: bool) -> None:
+    from opvm import Dataset
+
     pairs = Dataset.open(dataset).pairs.query("status == 'review'").sort_values("error_px", ascending=False)
     waiting = pairs[["id", "source", "error_px", "reason"]].to_dict("records")
     lines = first_few((f"{pair['id']}  {pair['error_px']:.1f} px  {pair['reason']}" for pair in waiting), 40)

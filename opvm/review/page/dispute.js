@@ -1,0 +1,66 @@
+// Choosing among annotators' boxes: one person's, or the vote's with each disputed object put in or left out.
+
+import { counted, element } from "./dom.js";
+import { changed, state } from "./state.js";
+
+const COLOURS = ["#ff8ad8", "#9dff6b", "#ff9d4d", "#c9a4ff", "#7dc4ff", "#ff7b72"];
+const colourOf = (place) => COLOURS[place % COLOURS.length];
+
+export const firstChoice = ({ dispute }) => dispute && { annotator: null, labels: dispute.objects.map(() => "") };
+
+export function choose(annotator) {
+  if (annotator === null || state.shown.pair.dispute.annotators[annotator]) changed({ choice: { ...state.choice, annotator } });
+}
+
+function decideObject(place, label) {
+  changed({ choice: { annotator: null, labels: state.choice.labels.with(place, label) } });
+}
+
+export function chosenBoxes() {
+  const { boxes, dispute } = state.shown.pair;
+  const { annotator, labels } = state.choice;
+  if (annotator !== null) return dispute.annotators[annotator].boxes;
+  return [...boxes, ...dispute.objects.flatMap(({ box }, place) => (labels[place] ? [box.with(0, labels[place])] : []))];
+}
+
+export function disputeBoxes() {
+  const { boxes, dispute } = state.shown.pair;
+  const { annotator, labels } = state.choice;
+  if (annotator !== null) return chosenBoxes().map((box) => ({ box, colour: colourOf(annotator), text: box[0] }));
+  return [
+    ...dispute.annotators.flatMap((one, place) => one.boxes.map((box) => ({ box, colour: colourOf(place), thin: true }))),
+    ...boxes.map((box) => ({ box, colour: "#fff", thin: true })),
+    ...dispute.objects.map(({ box }, place) => ({ box, colour: "#ffe14d", dashed: !labels[place], text: `#${place + 1} ${labels[place] || "left out"}` })),
+  ];
+}
+
+/** A click on a disputed object steps through its classes, and then leaves it out again. */
+export function clickAt([x, y]) {
+  const { width, height, dispute } = state.shown.pair;
+  const gaps = dispute.objects.map(({ box: [, cx, cy, w, h] }) => Math.max(Math.abs(x - cx * width) / (w * width + 12), Math.abs(y - cy * height) / (h * height + 12)));
+  const place = gaps.indexOf(Math.min(...gaps, 0.5));
+  if (place < 0) return;
+  const { labels } = dispute.objects[place];
+  decideObject(place, labels[labels.indexOf(state.choice.labels[place]) + 1] ?? "");
+}
+
+export function disputeSections() {
+  const { boxes, dispute } = state.shown.pair;
+  const option = (name, place, count) => {
+    const dot = element("i", { class: "dot" });
+    dot.style.background = place === null ? "#fff" : colourOf(place);
+    const key = place === null ? "V" : place < 9 && `${place + 1}`;
+    const attributes = { "aria-pressed": state.choice.annotator === place, onclick: () => choose(place) };
+    return element("button", attributes, dot, name, element("small", {}, counted(count, "box")), key && element("kbd", {}, key));
+  };
+  const object = ({ support, voters, labels }, place) => {
+    const options = ["", ...labels].map((label) => element("option", { value: label, selected: label === state.choice.labels[place] ? "" : null }, label || "Leave out"));
+    const onchange = (event) => decideObject(place, event.target.value);
+    return element("label", { class: "line" }, `#${place + 1}, drawn by ${support} of ${voters}`, element("select", { onchange }, options));
+  };
+  const voted = boxes.length + state.choice.labels.filter(Boolean).length;
+  return [
+    element("section", {}, element("h3", {}, "Whose boxes?"), option("The vote", null, voted), dispute.annotators.map((one, place) => option(one.name, place, one.boxes.length))),
+    state.choice.annotator === null && dispute.objects.length && element("section", {}, element("h3", {}, "Disputed: click one to put it in"), dispute.objects.map(object)),
+  ];
+}

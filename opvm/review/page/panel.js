@@ -1,0 +1,87 @@
+// The side panel: what is known of the pair, and what can be done with it.
+
+import { apply } from "./affine.js";
+import { button } from "./commands.js";
+import { disputeSections } from "./dispute.js";
+import { counted, element } from "./dom.js";
+import { RESIDUAL_GAIN } from "./painting.js";
+import { currentPair, isDropped } from "./queue.js";
+import { state } from "./state.js";
+
+export const STATUS_NAMES = { kept: "Kept", review: "In review", rejected: "Rejected", duplicate: "Duplicate", low_quality: "Low quality" };
+
+const section = (...children) => element("section", {}, ...children);
+const soft = (text) => element("p", { class: "soft" }, text);
+const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}`;
+
+function errorFigures(title, thermal, output) {
+  const figure = (value, unit) => element("div", {}, element("b", { class: thermal >= 2 ? "review" : null }, value?.toFixed(2) ?? "–"), element("small", {}, unit));
+  return [element("h3", {}, title), element("div", { class: "figures" }, figure(thermal, "thermal px"), figure(output, "output px"))];
+}
+
+function measuredSection() {
+  const { points, error, enlargement } = state.measured ?? {};
+  const found = points ? `${counted(points.length, "tie point")}.${state.ties ? ` Lines are ${RESIDUAL_GAIN} times the residual.` : ""}` : "No tie points match here.";
+  return section(errorFigures("Measured now", points && error / enlargement, error), soft(state.measured ? found : "Measuring…"));
+}
+
+function mendSections({ width, height }) {
+  const { matrix, pinned, pointing, matches, half } = state.mend;
+  const [x, y] = apply(matrix, [width / 2, height / 2]);
+  const moves = `${(x - width / 2).toFixed(1)}, ${(y - height / 2).toFixed(1)} px · ${((Math.atan2(matrix[3], matrix[0]) * 180) / Math.PI).toFixed(1)}° · ×${Math.hypot(matrix[0], matrix[3]).toFixed(3)}`;
+  const next = half.rgb ? "Now click the same spot in the thermal picture." : half.ir ? "Now click the same spot in the visible picture." : `Click a sharp spot in either picture. ${matches.length} matched; three far apart are usually enough.`;
+  const oninput = (event) => (state.reach = Math.min(Math.max(Math.round(event.target.value) || 1, 1), 100));
+  return [
+    section(element("h3", {}, `Moving the ${pinned === "ir" ? "visible" : "thermal"} picture`), element("p", {}, moves), soft(pointing ? next : "Use the arrow keys, or drag with Shift.")),
+    measuredSection(),
+    section(button("points", "Click matching points"), button("snap", "Fit to the tie points"), button("stepBack", matches.length ? "Remove the last point" : "Start again")),
+    element("label", { class: "line soft" }, "Neighbours on each side", element("input", { type: "number", min: 1, max: 100, value: state.reach, oninput })),
+  ];
+}
+
+function circumstances(pair) {
+  const rows = {
+    Flight: pair.source,
+    Time: pair.rgb_time_s?.toFixed(2).concat(" s"),
+    Height: pair.height_m?.toFixed(0).concat(" m"),
+    Light: pair.light,
+    Verdict: pair.verdict && pair.verdict + (pair.tie_points === 0 ? ", no tie points" : ""),
+    Split: pair.split,
+    Boxes: pair.label_digest && pair.boxes && `${pair.boxes.length}`,
+    Id: pair.id,
+  };
+  return element("dl", {}, Object.entries(rows).map(([name, value]) => value && [element("dt", {}, name), element("dd", {}, value)]));
+}
+
+function word({ by, action, at, note }) {
+  const when = new Date(at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  return element("p", {}, `${by} ${action}ed it`, note && `: “${note}”`, element("br", {}), element("small", {}, when));
+}
+
+export function facts() {
+  const pair = currentPair();
+  if (!pair) return [];
+  const title = element("div", { class: "line" }, element("h2", {}, pair.name), element("span", { class: `badge ${pair.status}` }, STATUS_NAMES[pair.status]));
+  if (state.mend) return [title, mendSections(pair)];
+  const warnings = [pair.missing, pair.problem && `The last change could not be carried out. ${pair.problem}`];
+  return [
+    section(title, pair.reason && soft(sentence(pair.reason))),
+    warnings.map((text) => text && element("p", { class: "warning" }, text)),
+    state.choice && disputeSections(),
+    pair.error_px != null && !pair.waiting && section(errorFigures("Estimated error", pair.error_px, pair.error_output_px)),
+    state.ties && state.shown?.pictures.rgb && measuredSection(),
+    pair.words.length && section(element("h3", {}, pair.disputed ? "Your decision settles this" : "Decisions"), pair.words.map(word)),
+    circumstances(pair),
+  ];
+}
+
+export function actions() {
+  const pair = currentPair();
+  if (state.mend) return [button("save", "Save and accept", "accept wide"), button("saveAll", "Save for neighbours too", "wide"), button("cancel", "Cancel", "wide")];
+  if (!pair) return [button("back", "Back"), button("undo", "Undo")];
+  const verdicts = isDropped(pair)
+    ? [button("accept", "Restore", "accept"), button("skip", "Leave it")]
+    : [button("accept", state.choice ? "Use these" : "Accept", "accept"), button("reject", "Reject", "reject")];
+  if (state.sheet) return [verdicts, button("open", "Open"), button("undo", "Undo"), button("acceptAll", "Accept the rest", "wide")];
+  return [verdicts, button("mend", "Mend"), button("undo", "Undo")];
+}

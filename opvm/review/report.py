@@ -1,0 +1,42 @@
+"""report.html: one file that describes a dataset and opens offline."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from opvm.dataset import layout
+from opvm.dataset.disk import write_whole
+
+_TEMPLATE = Path(__file__).with_name("report.html")
+_HEAD_BYTES = 200
+
+
+def refresh_report(dataset: str | os.PathLike[str], *, coordinates: bool = False) -> Path:
+    """Write the report, unless it is up to date. Only with `coordinates` does it say where the flights were."""
+    folder = Path(dataset)
+    path, signature = folder / layout.REPORT, _signature(folder, coordinates)
+    with suppress(FileNotFoundError), path.open("rb") as stream:
+        if signature.encode() in stream.read(_HEAD_BYTES):
+            return path
+
+    from jinja2 import Environment, StrictUndefined
+
+    from opvm.dataset.reading import Dataset
+    from opvm.review.figures import figures_of
+
+    figures = figures_of(Dataset.open(folder), coordinates=coordinates)
+    jinja = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined)
+    jinja.filters |= {"n": "{:,}".format, "share": lambda value: f"{value:.0%}" if value == value else ""}
+    page = jinja.from_string(_TEMPLATE.read_text("utf-8")).render(figures, signature=signature)
+    write_whole(path, page.encode(errors="replace"))
+    return path
+
+
+def _signature(folder: Path, coordinates: bool) -> str:
+    """Every commit changes opvm.yaml, and every decision lengthens a journal."""
+    journals = sorted((path.name, path.stat().st_size) for path in (folder / layout.DECISIONS).glob("*.jsonl"))
+    digest = hashlib.sha256(ascii((folder.resolve().name, journals, coordinates)).encode() + _TEMPLATE.read_bytes())
+    with suppress(OSError):  # opening the dataset names the fault
+        digest.update((folder / layout.MANIFEST).read_bytes())
+    return digest.hexdigest()[:24]

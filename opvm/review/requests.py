@@ -1,0 +1,115 @@
+"""What a reviewer asks for on the page, checked and turned into journal lines."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, StringConstraints
+
+from opvm.dataset.journal import IDENTITY, Affine, Choice, Decision, Mend, edits_in
+from opvm.errors import OpvmError
+from opvm.labels.boxes import clip_boxes
+from opvm.review import showing
+from opvm.review.desk import Desk
+from opvm.review.rows import Row, row_of, waiting_edits
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80)]
+Step = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{8,32}$")]
+
+
+class Seen(BaseModel):
+    """A pair as the page showed it."""
+
+    id: str
+    generation: int
+    geometry: str
+    last_mend: str = ""
+    settles: bool = False
+
+
+class Verdict(BaseModel):
+    reviewer: Name
+    step: Step  # made by the page, so that sending it twice does no harm
+    action: Literal["accept", "reject"]
+    pairs: list[Seen] = Field(min_length=1, max_length=200)
+    note: str = Field(default="", max_length=2000)
+    matrix: Affine | None = None
+    reach: int = Field(default=0, ge=0, le=100)  # the frames on each side that get the mend too
+    choice: Choice | None = None
+
+
+def decisions_for(desk: Desk, verdict: Verdict) -> list[Decision]:
+    """Raises OpvmError where the pair is no longer what the reviewer saw, or the request cannot be carried out."""
+    if verdict.step in desk.steps.get(verdict.reviewer, ()):
+        return []
+    edits = [one for one in (verdict.matrix, verdict.choice) if one]
+    if edits and (len(edits) > 1 or len(verdict.pairs) > 1 or verdict.action != "accept"):
+        raise OpvmError("A mend, or a choice of boxes, accepts one pair. Save one and then the other.")
+    decisions, now = [], datetime.now(UTC)
+    for seen in {seen.id: seen for seen in verdict.pairs}.values():
+        pair = row_of(desk.data, seen.id)
+        if seen.last_mend != showing.last_mend(desk, seen.id):
+            raise OpvmError(f"Someone mended {seen.id} meanwhile. Look at it again.")
+        decision = Decision(
+            **seen.model_dump(include={"id", "generation", "settles"}),
+            **verdict.model_dump(include={"action", "note", "step"}),
+            by=verdict.reviewer,
+            at=now,
+            choice=verdict.choice and _checked(desk, pair, verdict.choice),
+        )
+        decisions.append(decision)
+        is_waiting = any(one.mend for one in waiting_edits(pair, desk.made.get(seen.id, ())))
+        if verdict.matrix and is_waiting:
+            raise OpvmError("Its last mend still waits for another command to finish. Undo that mend, or wait.")
+        if verdict.matrix or (verdict.action == "accept" and pair["rgb_path"] is None and not is_waiting):
+            from opvm.review.spreading import mends_for
+
+            mends: dict[str, Mend] = mends_for(desk, pair, seen.geometry, verdict.matrix or IDENTITY, verdict.reach)
+            decision.mend = mends.pop(seen.id)
+            unvouched = {"action": "mend", "settles": False, "note": ""}
+            decisions += [
+                decision.model_copy(update=unvouched | {"id": id_, "mend": one}) for id_, one in mends.items()
+            ]
+    return decisions
+
+
+def undoing(desk: Desk, reviewer: str) -> list[Decision]:
+    """Takes back the reviewer's last step, also one from before a restart."""
+    for step, ids in reversed(desk.steps.get(reviewer, {}).items()):
+        own = ([one for one in desk.made[id_] if one.by == reviewer] for id_ in ids if id_ in desk.places)
+        if last := [made[-1] for made in own if made and made[-1].step == step]:
+            for decision in last:
+                _require_undoable(desk, decision)
+            now, generation = datetime.now(UTC), desk.data.manifest.generation
+            return [
+                Decision(id=one.id, action="undo", by=reviewer, at=now, generation=generation, step=step)
+                for one in last
+            ]
+    raise OpvmError("There is nothing of yours to undo.")
+
+
+def _require_undoable(desk: Desk, decision: Decision) -> None:
+    if not decision.mend:
+        return
+    from opvm.review.mending import why_it_stays
+
+    if showing.last_mend(desk, decision.id) != decision.step:
+        raise OpvmError(f"Someone mended {decision.id} after you, so your mend cannot be taken back.")
+    pair = row_of(desk.data, decision.id)
+    for edit in edits_in(pair["edits"])[-1:]:
+        if edit.step == decision.step and (
+            cause := why_it_stays(pair, edit, showing.pinned_in(desk.data, decision.id))
+        ):
+            raise OpvmError(cause)
+
+
+def _checked(desk: Desk, pair: Row, choice: Choice) -> Choice:
+    from opvm.review.choosing import RELABELLED_SINCE, dispute_of
+
+    is_chosen = any(one.choice for one in waiting_edits(pair, desk.made.get(pair["id"], ())))
+    if is_chosen or choice.seen != pair["label_digest"] or dispute_of(desk.data, pair) is None:
+        raise OpvmError(RELABELLED_SINCE)
+    if any(
+        box.label not in desk.data.classes or not all(0 <= value <= 1 for value in box[1:5]) for box in choice.boxes
+    ):
+        raise OpvmError("A chosen box has no class of this dataset, or lies outside the picture.")
+    return Choice(seen=choice.seen, boxes=clip_boxes(choice.boxes).boxes)

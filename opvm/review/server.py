@@ -1,0 +1,70 @@
+"""Start the review page."""
+
+import errno
+import os
+import secrets
+import socket
+import threading
+import webbrowser
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import uvicorn
+
+from opvm.errors import OpvmError
+from opvm.review.app import make_app
+from opvm.review.deciding import login_name
+from opvm.review.queues import Team
+
+DEFAULT_PORT = 8765
+_LOOPBACK, _EVERY_ADDRESS = "127.0.0.1", "0.0.0.0"
+
+
+def serve(
+    dataset: str | os.PathLike[str],
+    *,
+    port: int | None = None,
+    share: bool = False,
+    host: str | None = None,
+    reviewer: str | None = None,
+    team: Iterable[str] = (),
+    overlap: float = 0.1,
+    browser: bool = True,
+    on_ready: Callable[[str], object] = print,
+) -> None:
+    """Serve the page until Ctrl-C. `on_ready` gets the link. The keywords are the options of `opvm review`."""
+    if host not in (None, _LOOPBACK, "localhost") and not share:
+        raise OpvmError(
+            f"Listening on {host} opens the dataset to others. Add --share, which protects it with a token."
+        )
+    token = secrets.token_urlsafe(18) if share else None
+    named = [name.strip() for name in team if name.strip()]
+    # Whoever comes through a shared link, or is one of a team, says who they are.
+    first_name = "" if share else reviewer or ("" if named else login_name())
+    app = make_app(Path(dataset), Team(named, overlap), reviewer=first_name, token=token)
+    address = host or (_EVERY_ADDRESS if share else _LOOPBACK)
+    with _listening(address, port) as listener:
+        rest = f":{listener.getsockname()[1]}/" + (f"?token={token}" if token else "")
+        is_open = address == _EVERY_ADDRESS
+        on_ready(f"http://{socket.gethostname() if is_open else address}{rest}")
+        if browser:
+            link = f"http://{_LOOPBACK if is_open else address}{rest}"
+            threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
+        config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=5)
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+def _listening(address: str, port: int | None) -> socket.socket:
+    """With no port given, the usual one, so that a page left open finds a restarted server; or else any free one."""
+    try:
+        listener = socket.create_server((address, DEFAULT_PORT if port is None else port))
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return _listening(address, 0)
+        raise OpvmError(
+            f"Cannot listen on {address}:{port or DEFAULT_PORT}: {error.strerror}. Choose another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each small answer waits 40 ms
+    return listener

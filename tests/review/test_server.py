@@ -1,0 +1,202 @@
+import secrets
+import shutil
+import socket
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+
+import opvm
+from opvm.annotating.merging import merge
+from opvm.dataset.writing import writing
+from opvm.review.app import make_app
+from opvm.review.catching_up import catch_up
+from opvm.review.corrections import measure
+from opvm.review.queues import Team
+from opvm.review.server import serve
+from opvm.upkeep.checking import check
+from tests.datasets import make_dataset
+from tests.review.flights import CAR, DISPUTED, DUPLICATE, NEXT, SHIFT, SHIFTED, eventually, label, true_error
+
+BACK = [1, 0, -SHIFT[0], 0, 1, -SHIFT[1]]
+
+
+class Page:
+    """Asks what the page asks. Nothing is carried out behind it until `catch_up`, unless its client is entered."""
+
+    def __init__(self, dataset, token=None, team=()):
+        self.client = TestClient(make_app(dataset, Team(list(team), 0.1), token=token), base_url="http://localhost")
+
+    def ask(self, route, reviewer="ana", **body):
+        return self.client.post(f"/api/{route}", json={"reviewer": reviewer, **body}).json()
+
+    def decide(self, pair, action="accept", **body):
+        seen = self.ask("pair", id=pair) if isinstance(pair, str) else pair
+        return self.ask("decide", **{"step": secrets.token_hex(8), "action": action, "pairs": [seen]} | body)
+
+
+def files_of(dataset, *folders):
+    return {path: path.read_bytes() for folder in folders for path in (dataset / folder).glob("*")}
+
+
+def offset_in_pictures(flight, place):
+    rgb, ir = opvm.Dataset.open(flight.path).images(flight.ids[place])
+    return measure(np.ascontiguousarray(rgb[..., 1]), ir).error_px
+
+
+@pytest.mark.parametrize(
+    ("view", "staying", "has_card"),
+    [
+        (None, [], True),  # unlabelled, so it is cropped anew
+        ("visible", ["images", "labels"], True),
+        ("thermal", ["infrared", "labels"], True),
+        ("thermal", ["infrared", "labels"], False),  # the stored picture moves instead
+    ],
+)
+def test_a_mend_spares_the_labelled_image_and_is_undone_exactly(flight, tmp_path, view, staying, has_card):
+    if view:
+        label(flight.path, tmp_path, {"dee": {flight.ids[SHIFTED]: CAR}}, view)
+    if not has_card:
+        with writing(flight.path, "test") as writer:
+            writer.manifest.sources["card"].location = str(tmp_path / "gone")
+            writer.commit()
+    before, page = files_of(flight.path, "images", "infrared", "labels"), Page(flight.path)
+    for matrix in ([1, 0, -SHIFT[0], 0, 1, 0], [1, 0, 0, 0, 1, -SHIFT[1]]):
+        assert page.decide(flight.ids[SHIFTED], matrix=matrix)["ids"] == [flight.ids[SHIFTED]]
+        catch_up(flight.path)
+    assert offset_in_pictures(flight, SHIFTED) < 1
+    assert files_of(flight.path, *staying).items() <= before.items()
+    assert not check(flight.path).faults
+    for _ in range(2):
+        page.ask("undo")
+    catch_up(flight.path)
+    assert files_of(flight.path, "images", "infrared", "labels", "unmended") == before
+    assert (flight.pair(SHIFTED)["status"], flight.pair(SHIFTED)["error_px"]) == ("review", 9)
+
+
+def test_a_mend_made_during_a_build_stays_out_of_the_lists_until_it_is_carried_out(flight, tmp_path):
+    pair_id = flight.ids[SHIFTED]
+    label(flight.path, tmp_path, {"dee": {pair_id: CAR}})
+    with writing(flight.path, "build") as writer:
+        page = Page(flight.path)
+        page.decide(pair_id, matrix=BACK)
+        assert page.ask("pair", id=pair_id)["waiting"]["matrix"] == BACK
+        writer.commit()
+    assert pair_id not in (flight.path / "train.txt").read_text()
+    with Page(flight.path).client:
+        eventually(lambda: pair_id in (flight.path / "train.txt").read_text())
+    opvm.build(flight.card, flight.path)
+    assert flight.pair(SHIFTED)["status"] == "kept"
+    assert true_error(flight.path, pair_id, flight.shots[SHIFTED]) < 1
+
+
+def test_mends_that_would_do_harm_are_refused(flight, tmp_path):
+    page, pair_id = Page(flight.path), flight.ids[SHIFTED]
+    seen = page.ask("pair", id=pair_id)
+    assert "No pair of cameras" in page.decide(seen, matrix=[0] * 6)["error"]
+    page.decide(seen, matrix=BACK)
+    assert "meanwhile" in page.decide(seen, matrix=BACK, reviewer="ben")["error"]
+    catch_up(flight.path)
+    label(flight.path, tmp_path, {"dee": {pair_id: CAR, flight.ids[NEXT]: CAR}}, "blend")
+    assert "labelled since" in page.ask("undo")["error"]
+    assert "both pictures" in page.decide(flight.ids[NEXT], matrix=BACK)["error"]
+    assert true_error(flight.path, pair_id, flight.shots[SHIFTED]) < 1
+
+
+def test_restoring_names_the_original_to_bring_back_and_can_be_undone(flight, tmp_path):
+    card = shutil.copytree(flight.card, tmp_path / "card")
+    opvm.build(card, flight.path)
+    pair_id, original = flight.ids[DUPLICATE], card / flight.pair(DUPLICATE)["ir_file"]
+    content, page = original.read_bytes(), Page(flight.path)
+    original.unlink()
+    assert f"{original}: this original is missing" in page.decide(pair_id)["error"]
+    assert page.client.get("/picture", params={"id": pair_id, "layer": "preview"}).content[:2] == b"\xff\xd8"
+    original.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    assert "not the file" in page.decide(pair_id)["error"]
+    original.write_bytes(content)
+    before = files_of(flight.path, "images", "infrared", "radiometric", "previews")
+    page.decide(pair_id)
+    catch_up(flight.path)
+    assert (flight.pair(DUPLICATE)["status"], offset_in_pictures(flight, DUPLICATE) < 1) == ("kept", True)
+    page.ask("undo")
+    catch_up(flight.path)
+    assert flight.pair(DUPLICATE)["status"] == "duplicate"
+    assert files_of(flight.path, "images", "infrared", "radiometric", "previews") == before
+
+
+def test_a_choice_of_boxes_outlasts_a_new_vote_and_can_be_undone(flight):
+    page, pair_id = Page(flight.path), flight.ids[DISPUTED]
+    seen = page.ask("pair", id=pair_id)
+    labels = flight.path / "labels" / f"{pair_id}.txt"
+    voted = labels.read_text()
+    page.decide(seen, choice={"seen": seen["label_digest"], "boxes": seen["dispute"]["annotators"][0]["boxes"]})
+    catch_up(flight.path)
+    merge(flight.path)
+    assert (flight.pair(DISPUTED)["status"], len(labels.read_text().splitlines())) == ("kept", 2)
+    page.ask("undo")
+    catch_up(flight.path)
+    assert (flight.pair(DISPUTED)["status"], labels.read_text()) == ("review", voted)
+    assert page.ask("pair", id=pair_id)["dispute"] == seen["dispute"]
+
+
+def test_shares_cover_everything_overlap_a_little_and_hide_the_first_opinion(tmp_path):
+    rows = {f"p{number:02d}": {"error_px": number / 50} for number in range(60)}
+    page = Page(make_dataset(tmp_path / "set", rows), team=["ana", "ben", "cy"])
+    shares = [page.ask("queue", name)["ids"] for name in ("ana", "ben", "cy")]
+    common = sorted(set(shares[0]) & set(shares[1]))
+    assert (set().union(*shares), [len(share) for share in shares], len(common)) == (set(rows), [24] * 3, 6)
+    assert shares[0] == sorted(shares[0], reverse=True)
+    for _ in range(2):  # as after a lost answer
+        page.decide(common[0], "reject", step="0123abcd")
+    assert page.ask("pair", "ben", id=common[0], blind=True)["status"] == "kept"
+    assert [common[0] in page.ask("queue", name, unseen=True)["ids"] for name in ("ana", "ben")] == [False, True]
+    page.decide(common[0], "reject", reviewer="ben")
+    assert common[0] not in page.ask("queue", "cy")["ids"]
+    assert [page.ask("undo").get("ids") for _ in range(2)] == [common[:1], None]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "http://localhost"}, 200),  # the page itself
+        ({"Origin": "http://localhost:9"}, 403),  # another program's page on this machine
+        ({"Origin": "null"}, 403),  # a sandboxed frame
+        ({"Sec-Fetch-Site": "cross-site"}, 403),
+        ({"Host": "site.example"}, 403),  # a name that was pointed at loopback
+        ({"Content-Type": "text/plain"}, 415),  # what a form can send unasked
+        ({"Content-Length": str(2 << 20)}, 413),
+    ],
+)
+def test_only_the_page_itself_is_answered(tmp_path, headers, status):
+    client = Page(make_dataset(tmp_path / "set", {"one": {}})).client
+    response = client.post("/api/queue", json={"reviewer": "ana"}, headers=headers)
+    assert (response.status_code, response.headers["Cross-Origin-Resource-Policy"]) == (status, "same-origin")
+
+
+def test_a_shared_page_needs_its_token(tmp_path):
+    client = Page(make_dataset(tmp_path / "set", {"one": {}}), token="right").client
+    picture = "/picture?id=one&layer=rgb"
+    urls = ["/", picture, "/?token=wröng", "/?token=right", picture]
+    assert [client.get(url).status_code for url in urls] == [403, 403, 403, 200, 200]
+
+
+def test_no_file_outside_the_dataset_is_served(tmp_path):
+    rows = {"linked": {}, "climbing": {"rgb_path": "../private.jpg", "ir_path": "../private.jpg"}}
+    dataset = make_dataset(tmp_path / "set", rows)
+    (dataset / "images/linked.jpg").rename(tmp_path / "private.jpg")
+    (dataset / "images/linked.jpg").symlink_to(tmp_path / "private.jpg")
+    client = Page(dataset).client
+    for pair_id in rows:
+        for layer in ("rgb", "tile-visible"):
+            assert "out of the dataset" in client.get(f"/picture?id={pair_id}&layer={layer}").json()["error"]
+    assert [client.get(url).status_code for url in ("/page/..%2Fapp.py", "/opvm.yaml", "/docs")] == [404] * 3
+
+
+def test_starting_wrongly_is_explained(tmp_path):
+    with pytest.raises(opvm.OpvmError, match="not an opvm dataset"):
+        serve(tmp_path)
+    dataset = make_dataset(tmp_path / "set", {"one": {}})
+    with pytest.raises(opvm.OpvmError, match="Add --share"):
+        serve(dataset, host="127.0.0.2")
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(opvm.OpvmError, match="another --port"):
+        serve(dataset, port=taken.getsockname()[1])
