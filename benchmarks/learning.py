@@ -50,13 +50,13 @@ def overfit(samples, work):
 
 
 def spectra(_, work):
-    dataset = write_detection_set(work / "shapes", {"train": 128, "val": 16, "test": 128}, side=64)
+    dataset = write_detection_set(work / "shapes", {"train": 128, "val": 8, "test": 64}, side=64)
     for model in ("single-rgb", "single-ir", "dual-n", "m2ca-n", "dap-n"):
-        options = {"epochs": 8, "imgsz": 64, "batch": 8, "last_epochs_without_mosaic": 4}
+        options = {"epochs": 5, "imgsz": 64, "batch": 8}
         report(dataset, work / f"spectra-{model}", "test", model=model, **options)
 
 
-def roadscene(samples, work, epochs=30, imgsz=192, batch=8):
+def roadscene(samples, work, epochs=20, imgsz=160, batch=8):
     """Names follow the drives, so the last fifth is other ground. The same code scores both last epochs."""
     from ultralytics import YOLO
 

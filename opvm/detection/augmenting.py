@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import albumentations
+import albumentations  # type: ignore[import-untyped]
 import numpy as np
 
 from opvm.arrays import Floats, Indices, Pixels

@@ -35,7 +35,8 @@ class Letterbox:
 
     def to_input(self, edges: Floats) -> Floats:
         """(N, 4) fractions of the picture -> pixels of the square."""
-        return edges * np.tile(self.inner_wh, 2) + np.tile(self.corner, 2)
+        xyxy: Floats = edges * np.tile(self.inner_wh, 2) + np.tile(self.corner, 2)
+        return xyxy
 
     def to_picture(self, xyxy: Floats) -> Floats:
         edges: Floats = np.clip((xyxy - np.tile(self.corner, 2)) / np.tile(self.inner_wh, 2), 0, 1)

@@ -81,7 +81,7 @@ def confusion(samples: Sequence[Sample], found: Sequence[Detections]) -> Indices
         sure = _covered(sample, its.where(its.scores >= DISPLAY_CONFIDENCE))
         matched = match(sample, sure, within_class=False)
         np.add.at(counts, (np.append(sample.classes, background)[matched], sure.classes), 1)
-        np.add.at(counts, (np.delete(sample.classes, matched[matched >= 0]), background), 1)
+        np.add.at(counts[:, background], np.delete(sample.classes, matched[matched >= 0]), 1)
     return counts
 
 
@@ -119,7 +119,8 @@ def _covered(sample: Sample, found: Detections) -> Detections:
 
 
 def _xywh(edges: Floats, sample: Sample) -> Floats:
-    return np.hstack([edges[:, :2], edges[:, 2:] - edges[:, :2]]) * np.tile(sample.size_wh, 2)
+    xywh: Floats = np.hstack([edges[:, :2], edges[:, 2:] - edges[:, :2]]) * np.tile(sample.size_wh, 2)
+    return xywh
 
 
 def _coco_precisions(samples: Sequence[Sample], found: Sequence[Detections]) -> Floats:

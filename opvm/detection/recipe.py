@@ -35,18 +35,18 @@ class Augmentation(BaseModel):
 class TrainingRecipe(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    epochs: int = Field(100, ge=1, le=100_000)
+    epochs: int = Field(default=100, ge=1, le=100_000)
     imgsz: Annotated[int, Field(ge=64, le=4096), AfterValidator(whole_cells)] = 640
-    batch: int = Field(16, ge=1, le=4096)
-    seed: int = Field(0, ge=0, lt=2**32)
-    runs: int = Field(3, ge=1, le=100)  # seeds in a comparison
+    batch: int = Field(default=16, ge=1, le=4096)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    runs: int = Field(default=3, ge=1, le=100)  # seeds in a comparison
     optimiser: Literal["adamw", "sgd"] = "adamw"
-    learning_rate: float = Field(0.002, gt=0)
+    learning_rate: float = Field(default=0.002, gt=0)
     final_rate_share: Share = 0.01
-    momentum: float = Field(0.9, gt=0, lt=1)
-    weight_decay: float = Field(0.0005, ge=0)
-    warmup_epochs: float = Field(3, ge=0)
-    nominal_batch: int = Field(64, ge=1)
+    momentum: float = Field(default=0.9, gt=0, lt=1)
+    weight_decay: float = Field(default=0.0005, ge=0)
+    warmup_epochs: float = Field(default=3, ge=0)
+    nominal_batch: int = Field(default=64, ge=1)
     patience: Count = 50
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     val_share: Annotated[float, Field(ge=0, le=0.5)] = 0.1

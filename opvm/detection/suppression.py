@@ -27,8 +27,8 @@ class Detections(NamedTuple):
 
 def suppress(edges: Floats, scores: Floats, confidence: float = SCORING_CONFIDENCE) -> Detections:
     """Non-maximum suppression within each class, of (cells, 4) fractions and (cells, classes) scores."""
-    sizes = edges[:, 2:] - edges[:, :2]
-    cells, classes = np.nonzero((scores > confidence) & (sizes > 0).all(1)[:, None])
+    shortest_sides = (edges[:, 2:] - edges[:, :2]).min(1, keepdims=True)
+    cells, classes = np.nonzero((scores > confidence) & (shortest_sides > 0))
     found = Detections(edges[cells], scores[cells, classes], classes)
     found = found.where(np.argsort(-found.scores, kind="stable"))
     xywh = np.hstack([found.edges[:, :2], found.edges[:, 2:] - found.edges[:, :2]]).astype(float)

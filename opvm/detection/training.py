@@ -71,7 +71,7 @@ def train(
     settings = RunSettings(
         model=model or (before.model if before else DEFAULT_MODEL),
         dataset=str(data.path.resolve()),
-        init=str(Path(init).resolve()) if init else before and before.init,
+        init=str(Path(init).resolve()) if init else before.init if before else None,
         recipe=training_recipe(recipe, changes, before.recipe if before else None),
     )
     _refuse_overwriting(folder, run)

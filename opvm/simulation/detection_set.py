@@ -36,7 +36,7 @@ def draw_scene(side: int, rng: np.random.Generator) -> Drawn:
         size = np.rint(cell * rng.uniform(0.6, 0.95) * np.array((0.5, 1) if label == "pedestrian" else (1, 0.6)))
         corner = np.rint(cell * np.array(divmod(place, _CELLS)) + rng.random(2) * (cell - size))
         left, top, right, bottom = np.concatenate([corner, corner + size]).astype(int).tolist()
-        y, x = np.ogrid[-1 : 1 : size[1] * 1j, -1 : 1 : size[0] * 1j]  # type: ignore[misc]
+        y, x = np.ogrid[-1 : 1 : size[1] * 1j, -1 : 1 : size[0] * 1j]
         covered = x**2 + y**2 <= (1.1 if label == "pedestrian" else 2)
         for channel in _SHOWN_IN[rng.integers(3)]:
             ground[top:bottom, left:right, channel][covered] = rng.uniform(150, 250)
@@ -58,7 +58,7 @@ def write_detection_set(
             labels[name] = scene.boxes
             pairs.append(
                 {"id": name, "name": name, "source": _SOURCE, "sequence": number, "split": split}
-                | {"width": side, "height": side, "content": hashlib.sha256(scene.rgb).hexdigest()[:32]}
+                | {"width": side, "height": side, "content": hashlib.sha256(scene.rgb.data).hexdigest()[:32]}
                 | {"rgb_path": writer.store("images", f"{name}.jpg", jpeg(scene.rgb))}
                 | {"ir_path": writer.store("infrared", f"{name}.jpg", jpeg(scene.ir))}
             )

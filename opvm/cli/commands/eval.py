@@ -8,6 +8,7 @@ from opvm.cli.output import EXISTING, PATH, counted, emit, json_option, progress
 
 if TYPE_CHECKING:
     from opvm.detection.evaluating import Evaluation
+    from opvm.detection.metrics import Scores
 
 SPLIT = click.Choice(["train", "val", "test"])
 device_option = click.option("--device", help="cpu, cuda or cuda:N. [default: a GPU if there is one]")
@@ -33,7 +34,8 @@ def command(run: Path, dataset: Path | None, as_json: bool, **options: Any) -> N
 
 def described(done: "Evaluation") -> Iterator[str]:
     yield f"{done.model} on {counted(done.pairs, f'{done.split} pair')}:"
-    rows = [("all", done), *done.by_class.items(), *done.by_size.items(), *done.by_light.items()]
+    rows: list[tuple[str, Evaluation | Scores]] = [("all", done)]
+    rows += [*done.by_class.items(), *done.by_size.items(), *done.by_light.items()]
     width = max(len(name) for name, _ in rows)
     yield f"  {'':{width}}{'boxes':>9}{'P':>8}{'R':>8}{'mAP50':>8}{'mAP50:95':>10}"
     for name, its in rows:

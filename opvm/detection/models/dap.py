@@ -43,6 +43,6 @@ class _Layer(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         query, key, value = self.project(tokens).unflatten(-1, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(query, key, value, dropout_p=_DROPOUT * self.training)
-        tokens = tokens + self.merge(attended.transpose(1, 2).flatten(2))
-        change: Tensor = self.mlp(tokens)
-        return tokens + change
+        mixed = tokens + self.merge(attended.transpose(1, 2).flatten(2))
+        result: Tensor = mixed + self.mlp(mixed)
+        return result

@@ -34,7 +34,7 @@ class StateSpace(nn.Module):
         causal = functional.pad(x.flatten(2), (0, 0, _KERNEL - 1, 0))[:, None].movedim(-1, 1)
         u = functional.silu(self.conv(causal)).movedim(1, -1).reshape(x.shape)
         selected = torch.einsum("blkd,kdr->blkr", u if controller is None else controller, self.select)
-        low_rank, write, read = selected.split([self.rank, _STATES, _STATES], -1)
+        low_rank, write, read = torch.split(selected, [self.rank, _STATES, _STATES], -1)
         step = functional.softplus(torch.einsum("blkr,krd->blkd", low_rank, self.step_weight).float() + self.step_bias)
         return selective_scan(u, step, -self.log_rate.exp(), write, read) + self.skip * u
 

@@ -128,7 +128,7 @@ class Head(nn.Module):
         )
         centres = [(cell_grid(x) + 0.5).flatten(0, 1) * stride for x, stride in zip(maps, STRIDES, strict=True)]
         strides = [torch.full_like(level[:, :1], stride) for level, stride in zip(centres, STRIDES, strict=True)]
-        return Output(sides.unflatten(-1, (4, BINS)), classes, torch.cat(centres), torch.cat(strides), maps[0])
+        return Output(torch.unflatten(sides, -1, (4, BINS)), classes, torch.cat(centres), torch.cat(strides), maps[0])
 
 
 def cell_grid(like: Tensor) -> Tensor:
