@@ -50,7 +50,7 @@ def find_places(shots: Shots, *, when_in_doubt: bool, progress: Progress = silen
     """`when_in_doubt` says whether pairs that may share ground do: yes for splitting, no for finding fault."""
     count = len(shots.flight)
     follows = np.append(False, shots.flight[1:] == shots.flight[:-1])
-    along, links = find_links(shots.landmarks, follows, progress)
+    along, links, loose = find_links(shots.landmarks, follows, progress)
     has_position = np.isfinite(shots.lat + shots.lon)
     tables = [_couples(np.array(list(links), int).reshape(-1, 2), count), _couples(_twins(shots, follows), count)]
     # A wrong revisit would fold the whole mosaic, so the one without any counts as well.
@@ -61,6 +61,7 @@ def find_places(shots: Shots, *, when_in_doubt: bool, progress: Progress = silen
     named = np.flatnonzero(shots.scene >= 0)
     tables.append(_table(named, shots.scene[named], count))
     if when_in_doubt:
+        tables.append(_couples(loose, count))
         is_lost = follows & np.array([(index, index - 1) not in along for index in range(count)])
         tables.append(_moments(shots, np.flatnonzero(is_lost & ~(has_position & np.roll(has_position, 1)))))
     return csr_array(hstack(tables))

@@ -19,6 +19,7 @@ _BORDER = 12
 _SKETCH_SIDE = 72
 _LEAST_POINTS, _SURE_POINTS = 7, 40
 _LEAST_CORRELATION = 0.6
+_LOOSE_POINTS, _LOOSE_CORRELATION = 9, 0.18
 _BANDS, _BUCKET_REACH, _MOST_BITS_APART = 12, 2, 44
 
 
@@ -27,6 +28,7 @@ class Link(NamedTuple):
 
     turn: complex
     shift: complex
+    is_firm: bool = True  # or else the scene is likely the same, but seen from elsewhere
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +91,9 @@ def find_link(first: Landmarks, second: Landmarks) -> Link | None:
     # With depth in the scene the pictures fit less well. Text burnt into them matches only where it stands.
     is_sure = agree.sum() >= _SURE_POINTS and abs(link.turn - 1) + abs(link.shift) > 0.02
     correlation = max(_correlation(a.sketch, b.sketch, link) for a, b in cameras)
-    return link if correlation >= _LEAST_CORRELATION * (0.5 if is_sure else 1) else None
+    if correlation >= _LEAST_CORRELATION * (0.5 if is_sure else 1):
+        return link
+    return link._replace(is_firm=False) if agree.sum() >= _LOOSE_POINTS and correlation >= _LOOSE_CORRELATION else None
 
 
 def shared_words(landmarks: Sequence[Landmarks]) -> tuple[Indices, Indices]:

@@ -30,12 +30,18 @@ class Mosaic:
     centre: Complexes
 
 
-def find_links(landmarks: Sequence[Landmarks], follows: Mask, progress: Progress) -> tuple[Links, Links]:
-    """The links along each flight, where a pair `follows` the one before it; then those and all revisits."""
+def find_links(landmarks: Sequence[Landmarks], follows: Mask, progress: Progress) -> tuple[Links, Links, Indices]:
+    """The links along each flight, where a pair `follows` the one before it, and those with all revisits.
+
+    Last come the neighbours that match only loosely. Between any two pairs, that would mostly be chance.
+    """
+    loose: list[tuple[int, int]] = []
 
     def tried(couples: list[tuple[int, int]], stage: str) -> dict[tuple[int, int], Link]:
         found = for_each(lambda couple: find_link(landmarks[couple[0]], landmarks[couple[1]]), couples, stage, progress)
-        return {couple: link for couple, link in zip(couples, found, strict=True) if link}
+        links = {couple: link for couple, link in zip(couples, found, strict=True) if link}
+        loose.extend(couple for couple, link in links.items() if not link.is_firm and couple[0] - couple[1] <= 2)
+        return {couple: link for couple, link in links.items() if link.is_firm}
 
     later = np.flatnonzero(follows).tolist()
     along = tried([(index, index - 1) for index in later], "Following the track")
@@ -50,13 +56,14 @@ def find_links(landmarks: Sequence[Landmarks], follows: Mask, progress: Progress
     )
     is_new = ~is_known & (votes >= _LEAST_VOTES) & ~(follows[late] & (late - early == 1))
     revisits = couples[is_new][best_few(late[is_new], votes[is_new], _REVISITS)].tolist()
-    return along, along | tried([(late, early) for late, early in revisits], "Looking for revisits")
+    links = along | tried([(late, early) for late, early in revisits], "Looking for revisits")
+    return along, links, np.array(loose, int).reshape(-1, 2)
 
 
 def lay_out(count: int, links: Links) -> Mosaic:
     """By least squares, turns first and then centres, so that a loop's error is spread around it."""
     late, early = np.array(list(links), int).reshape(-1, 2).T
-    turns, shifts = np.array(list(links.values()), complex).reshape(-1, 2).T
+    turns, shifts = np.array([(link.turn, link.shift) for link in links.values()], complex).reshape(-1, 2).T
     sheet = connected_components(coo_array((np.ones(len(late)), (late, early)), (count, count)), directed=False)[1]
     roots = np.unique(sheet, return_index=True)[1]
     rows = np.tile(np.arange(len(late)), 2)

@@ -1,7 +1,7 @@
 """Frames that are no use to anyone. When in doubt, a frame stays."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import cv2
 
@@ -16,7 +16,9 @@ BLURRED = "motion blur in {}"
 
 _REPEAT_LEVELS = 0.35  # compression alone changes a repeated picture's coarse pixels by less, on average
 _MOVED_PX = 3.0
+_SAME_SHAPES = 0.75
 _SOFT, _VERY_SOFT = 0.55, 0.4  # of a neighbour's detail
+_STREAKED, _SMEARED = 1.4, 1.6
 
 
 def with_issues(frames: Iterable[tuple[Key, Glance]]) -> Iterator[tuple[Key, Glance, str | None]]:
@@ -51,22 +53,41 @@ def is_frozen(earlier: Glance, glance: Glance) -> bool:
 
 def blur(glance: Glance, neighbours: Sequence[Glance]) -> str | None:
     """The reason, if the frame has lost the detail that a neighbour shows of the same scene."""
-    for other in neighbours:
-        in_ir = _kept_detail(glance.ir, other.ir)[0] < _SOFT and _is_same_scene(glance.ir, other.ir)
-        least, most = _kept_detail(glance.rgb, other.rgb)
+    losses = [(_Loss.of(glance.ir, other.ir), _Loss.of(glance.rgb, other.rgb)) for other in neighbours]
+    for other, (ir, rgb) in zip(neighbours, losses, strict=True):
+        in_ir = ir.is_soft and _is_same_scene(glance.ir, other.ir)
         # Rain, fog and smoke soften every direction alike, and darkness slows the visible camera alone.
-        is_streaked = most > 1.4 * least and glance.light == other.light == "day"
-        in_rgb = least < _SOFT and (in_ir or is_streaked) and _is_same_scene(glance.rgb, other.rgb)
+        is_motion = in_ir or (rgb.streaks > _STREAKED and glance.light == other.light == "day")
+        in_rgb = rgb.is_soft and is_motion and _is_same_scene(glance.rgb, other.rgb)
         if in_ir or in_rgb:
             cameras = "both cameras" if in_ir and in_rgb else f"the {'thermal' if in_ir else 'visible'} picture"
             return BLURRED.format(cameras)
     # Neighbours that show other ground are weaker evidence: it takes both of them, and streaks in both cameras.
-    losses = [
-        _kept_detail(*views) for other in neighbours for views in ((glance.ir, other.ir), (glance.rgb, other.rgb))
-    ]
-    if len(losses) == 4 and all(least < _VERY_SOFT and most > 1.6 * least for least, most in losses):
+    if len(losses) == 2 and all(one.least < _VERY_SOFT and one.streaks > _SMEARED for two in losses for one in two):
         return BLURRED.format("both cameras")
     return None
+
+
+class _Loss(NamedTuple):
+    """What a view has of another's detail."""
+
+    least: float  # the share along the worst direction
+    streaks: float  # the best direction's share over that
+
+    @classmethod
+    def of(cls, view: View, other: View) -> Self:
+        contrast = view.contrast / max(other.contrast, 1e-6)
+        if view.is_blank or other.is_blank or not 0.2 < contrast < 1.25:
+            return cls(1.0, 1.0)
+        shares = (view.detail + 1e-6) / (other.detail + 1e-6)
+        least, streaks = float(shares.min()), float(shares.max() / shares.min())
+        if streaks > _SMEARED:  # a long smear takes the contrast with it, which `detail` allows for as gain
+            return cls(least * min(contrast, 1), streaks)
+        return cls(least if contrast > 0.5 else 1.0, streaks)
+
+    @property
+    def is_soft(self) -> bool:
+        return self.least < _SOFT
 
 
 def _repeats(earlier: View, view: View) -> bool:
@@ -76,16 +97,14 @@ def _repeats(earlier: View, view: View) -> bool:
     return bool(difference.mean() < min(_REPEAT_LEVELS, view.contrast / 10) and difference.max() < 10 * _REPEAT_LEVELS)
 
 
-def _kept_detail(view: View, other: View) -> tuple[float, float]:
-    """The share of the other's detail that this view has, along the direction with least and that with most."""
-    if view.is_blank or other.is_blank or not 0.5 * other.contrast < view.contrast < 1.25 * other.contrast:
-        return 1.0, 1.0
-    shares = view.detail / (other.detail + 1e-6)
-    return float(shares.min()), float(shares.max())
-
-
 def _is_same_scene(view: View, other: View) -> bool:
     if view.pixels.shape != other.pixels.shape:
         return False
     motion = find_motion(other, view)
-    return motion.points >= 10 and motion.agreeing >= 0.3
+    if motion.points >= 10 and motion.agreeing >= 0.3:
+        return True
+    # A long smear leaves no point to follow, but the broad shapes still fit at some shift.
+    broad, others = (cv2.pyrDown(one.coarse) - cv2.blur(cv2.pyrDown(one.coarse), (11, 11)) for one in (view, other))
+    top, left = (side // 5 for side in broad.shape)
+    middle = broad[top : len(broad) - top, left : broad.shape[1] - left]
+    return middle.size > 200 and float(cv2.matchTemplate(others, middle, cv2.TM_CCOEFF_NORMED).max()) > _SAME_SHAPES

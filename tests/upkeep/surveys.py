@@ -30,7 +30,7 @@ def ground(seed=0, side=3000):
 
 
 def to_ground(x, y, yaw=0.0, scale=1.0):
-    """From a view's pixels to the ground's. The top of the view faces `yaw` degrees clockwise from north, which is up."""
+    """From a view's pixels to the ground's. The top of the view faces `yaw` degrees clockwise from north, or up."""
     cos, sin = scale * np.cos(np.radians(yaw)), scale * np.sin(np.radians(yaw))
     turn = np.array([[cos, -sin], [sin, cos]])
     return np.column_stack([turn, (x, y) - turn @ ((WIDTH - 1) / 2, (HEIGHT - 1) / 2)])
