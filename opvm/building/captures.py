@@ -33,6 +33,9 @@ class Capture:
     row: dict[str, Any]  # its columns so far
     cameras: Cameras
     frames: Frames
+    # How far the thermal picture moved between its exposure and the visible one, and how unsure that is, in its pixels.
+    lag_px: complex = 0j
+    lag_error_px: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,7 @@ def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, l
     row, framing = dict(capture.row), None
     row["ir_file_width"], row["ir_file_height"] = loaded.ir_file_size_wh
     row["rig"] = rigs.store(capture.cameras, loaded.sizes, result.rig) if result.rig or result.needs_rig else None
+    result = result.after_lag(capture.lag_px, capture.lag_error_px)
     if result.verdict != "reject" and result.transform:
         lens = job.writer.manifest.rigs[row["rig"]].rgb_lens if row["rig"] else None
         framing = frame(result.transform, size_wh=job.settings.size, rgb_lens=lens)

@@ -93,10 +93,15 @@ def sample(
             "sync_issue": SYNC_ISSUE if error_s > SURE_S and thermal.is_lively(ir_time_s, 2 * error_s + 0.2) else None,
         }
         sampled.rows.append(job.tagged(row))
-    for index in _distinct(job, rgb, thermal, moments, sampled.rows, spool):
-        row, moment = sampled.rows[index], moments[index]
+    velocities, lags_s = thermal.velocities(ir_times_s), timing.to_ir(rgb_times_s) - ir_times_s
+    for index, is_black in _distinct(job, rgb, thermal, moments, sampled.rows, spool).items():
+        row, moment, velocity = sampled.rows[index], moments[index], complex(velocities[index])
+        # Against a visible picture that shows nothing, no moment is wrong.
+        row["sync_issue"] = None if is_black else row["sync_issue"]
+        error_s = 0 if is_black or row["sync_issue"] else np.hypot(timing.error_at(ir_times_s[index]), lags_s[index] / 4)
         frames = VideoFrames(spool, row["id"], rgb, moment.rgb_frame, ir, moment.ir_frame)
-        sampled.captures.append(Capture(row, Cameras(aircraft, zooms[index]), frames))
+        lag = velocity * float(lags_s[index]), abs(velocity) * float(error_s)
+        sampled.captures.append(Capture(row, Cameras(aircraft, zooms[index]), frames, *lag))
     return sampled
 
 
@@ -130,8 +135,11 @@ def _distinct(
     moments: Sequence[Moment],
     rows: Sequence[dict[str, Any]],
     spool: Spool,
-) -> list[int]:
-    """Decode the moments, record in their rows why some are dropped, and spool the others."""
+) -> dict[int, bool]:
+    """Decode the moments, and record in their rows why some are dropped.
+
+    Spools the others, and gives for each whether its visible picture is blank.
+    """
     ir = thermal.footage
     place = {moment.rgb_frame: index for index, moment in enumerate(moments)}
     wanted = [
@@ -164,7 +172,7 @@ def _distinct(
             "previews", f"{name}.jpg", preview(glance.rgb.pixels, glance.ir.pixels)
         )
 
-    kept, unread = [], {place[frame] for frame in wanted}
+    kept, unread = {}, {place[frame] for frame in wanted}
     for outcome in select(glances(), min_new_view=job.settings.min_new_view, on_dropped=drop):
         unread.discard(outcome.key)
         row = rows[outcome.key]
@@ -172,8 +180,7 @@ def _distinct(
         if outcome.duplicate_of is not None:
             row["duplicate_of"] = rows[outcome.duplicate_of]["id"]
         if outcome.is_kept:
-            del small[outcome.key]
-            kept.append(outcome.key)
+            kept[outcome.key] = small.pop(outcome.key).rgb.is_blank
     for index in unread:
         rows[index]["skipped"] = "a frame cannot be decoded"
     return kept

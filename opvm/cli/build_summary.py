@@ -27,7 +27,7 @@ def describe_build(result: "BuildResult") -> Iterator[str]:
             f"({output.median:.2f} and {output.p95:.2f} output px)."
         )
     timings = [
-        f"{one['ir']} starts at {one['offset_s']:.3f} s of the visible video, "
+        f"{one['ir'].rpartition('/')[2]} starts at {one['offset_s']:.3f} s of the visible video, "
         f"drift {(one['drift'] - 1) * 1e6:+.0f} ppm ({'as' if one['method'] == 'given' else 'from'} {one['method']})"
         for one in result.timings
     ]

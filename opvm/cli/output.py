@@ -60,7 +60,7 @@ def progress_bars() -> Iterator[Progress]:
 
 
 def _progress_line(stage: str, done: int, total: int) -> None:
-    if done == total or (total >= 100 and done % (total // 10) == 0):
+    if (done == total and total > 1) or (total >= 1000 and done % (total // 10) == 0):
         click.echo(f"{stage}: {done}/{total}", err=True)
 
 

@@ -4,18 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from opvm.arrays import Floats, Indices, Mask, Pixels
+from opvm.arrays import Complexes, Floats, Indices, Mask, Pixels
 from opvm.flights.footage import Footage, nearest_in
 from opvm.flights.movement import ACTIVITY_CELLS, Thumbnail, activity, camera_step, rough_step
+from opvm.flights.repeats import find_repeats
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting
 
 _SIDE = 110
 _STEP_S = 1 / 14  # the camera is followed about this often
-_REPEAT_SHARE = 0.2  # of the usual difference between a new frame and the one before
-_CONTEXT_S = 4.0
 _ANCHOR_STEPS = 5
 _ANCHOR_REACH = np.array([0.2, 0.15, 0.03, 0.03])
 
@@ -31,18 +29,10 @@ class ThermalTrace:
     @cached_property
     def is_new(self) -> Mask:
         """False for a frame that the shutter froze, that repeats a slow sensor's last, or that cannot be read."""
-        differences = np.nan_to_num(self.differences, posinf=0)
-        reach = max(round(_CONTEXT_S / self.footage.frame_s), 1)
-        stride = max(reach // 4, 1)
-        around = sliding_window_view(np.pad(differences, reach, "symmetric"), 2 * reach + 1)[::stride]
-        usual = np.quantile(around, 0.85, axis=1).repeat(stride)[: len(differences)]
-        is_new = self.differences >= _REPEAT_SHARE * usual
-        # A keyframe codes a frozen picture afresh, and the next few refine it, which looks like change.
         keys = self.footage.keyframes
-        for key in keys[1:][np.diff(keys) > 4].tolist():
-            if not is_new[key - 2 : key].any() and not is_new[key + 3 : key + 5].any():
-                is_new[key : key + 3] = False
-        return is_new
+        is_key = np.isin(np.arange(len(self.footage)), keys[1:][np.diff(keys) > 4])
+        repeats = find_repeats(np.nan_to_num(self.differences, posinf=255), is_key, self.footage.frame_s)
+        return ~repeats & ~np.isnan(self.differences)
 
     @cached_property
     def new_frames(self) -> Indices:
@@ -59,6 +49,12 @@ class ThermalTrace:
         lost = np.r_[0, np.cumsum(np.isnan(self.steps[:, 0]))]
         first = np.r_[True, np.diff(times_s) > 0]
         return times_s[first], places[first], lost[first]
+
+    def velocities(self, times_s: Floats) -> Complexes:
+        """Of the picture, in pixels a second. Where the camera was lost, it counts as still."""
+        path_s, places, _ = self.path()
+        before, after = (np.interp(times_s + lag, path_s, places[:, 0] + 1j * places[:, 1]) for lag in (-0.05, 0.05))
+        return np.asarray((after - before) / 0.1 * self.footage.size_wh[0])
 
     def is_lively(self, time_s: float, reach_s: float) -> bool:
         """Whether the camera or anything in view moves within this long of a moment."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opvm.arrays import Floats
-from opvm.registration.fitting import Fit, Knowledge, weigh
+from opvm.registration.fitting import Fit, Knowledge, evidence_of, weigh
 from opvm.registration.transform import Transform
 
 _BLOCKS = 4  # each way
@@ -41,18 +41,27 @@ def held_out_error(found: Fit, prior: Knowledge) -> float:
     x, y = ties.normal.real, ties.normal.imag
     by_shift = np.array([[x, y], [-y, x]]).transpose(2, 0, 1)
     unit = ties.reach.min() / 4
-    shifts: Floats = np.zeros((_BLOCKS**2, 2))
-    for slack in np.array([8, 5, 3, 1.5, 0.7]) * unit:  # from afar, so that a block follows its own ties, not the fit
-        odds, weights = weigh(ties, misses - (by_shift @ shifts[block, :, None])[..., 0], slack)
-        shifts = (by_block(by_shift, weights, misses) + Knowledge(np.eye(2) / (4 * slack + 2) ** 2, np.zeros(2))).mean
-    say = np.minimum(members @ np.log1p(odds), 12) ** 2  # a block with a stray tie or two says little
-    return float(np.average(np.hypot(*shifts.T), weights=say + 1e-9))
+    found_shifts, supports = [], []
+    for slacks in ([0.7, 0.7], [8, 5, 3, 1.5, 0.7]):  # from the fit, and from afar in case the block lies elsewhere
+        shifts: Floats = np.zeros((_BLOCKS**2, 2))
+        for slack in np.array(slacks) * unit:
+            odds, weights = weigh(ties, misses - (by_shift @ shifts[block, :, None])[..., 0], slack)
+            shifts = (by_block(by_shift, weights, misses) + Knowledge(np.eye(2) / (slack + 2) ** 2, np.zeros(2))).mean
+        found_shifts.append(np.hypot(*shifts.T))
+        supports.append(members @ evidence_of(ties, 2 * odds + 1))
+    elsewhere = supports[1] > supports[0] + 2
+    say = np.minimum(np.choose(elsewhere, supports), 12) ** 2  # a block with a stray tie or two says little
+    return float(np.average(np.choose(elsewhere, found_shifts), weights=say + 1e-9))
 
 
 def agreement(found: Fit) -> float:
-    """The share of the sharp ties that the transform explains."""
-    sharp = found.ties.precision[:, 0] * found.ties.reach > 5
-    return float(found.trust[sharp].sum() / (0.85 * sharp.sum() + 1))
+    """The mean trust in the corners. True matches give 0.7 to 0.95, and chance ones seldom more than 0.7."""
+    return float(found.trust[found.ties.is_corner].sum() / (found.ties.is_corner.sum() + 1))
+
+
+def corner_share(found: Fit) -> float:
+    """How many of the trusted ties are corners. A chance match is mostly of lines."""
+    return float(found.trust[found.ties.is_corner].sum() / (found.trust.sum() + 1))
 
 
 def spread_px(transform: Transform, covariance: Floats) -> float:

@@ -8,7 +8,8 @@ from opvm.registration.views import Pyramid
 
 _SIDE = 150  # the view is judged at about this width, where even heavy grain has averaged out
 _CELL = 8
-_FAINTEST_DETAIL = 1.5  # grey levels
+_SHARP = 0.48
+_FAINTEST_DETAIL = 0.8  # grey levels
 
 
 def clarity(pyramid: Pyramid, points: Complexes) -> float:
@@ -18,13 +19,14 @@ def clarity(pyramid: Pyramid, points: Complexes) -> float:
     level = max(round(np.log2((max(np.ptp(points.real), np.ptp(points.imag)) + 1) / _SIDE)), 1)
     if min(pyramid[level].shape) < _CELL:
         return 0.0
-    # Halving a picture about halves its noise, while a scene keeps its contrast.
-    noise = float(np.quantile(_detail(pyramid[level - 1], 2 * _CELL), 0.25))
-    detail = _detail(pyramid[level], _CELL)
+    finer, detail = _detail(pyramid[level - 1], 2 * _CELL), _detail(pyramid[level], _CELL)
+    height, width = np.minimum(finer.shape, detail.shape)
     cells = points / (_CELL * 2**level)
-    rows = np.clip(cells.imag.astype(int), 0, detail.shape[0] - 1)
-    columns = np.clip(cells.real.astype(int), 0, detail.shape[1] - 1)
-    return float(np.mean(detail[rows, columns] > max(_FAINTEST_DETAIL, noise)))
+    at = np.clip(cells.imag.astype(int), 0, height - 1), np.clip(cells.real.astype(int), 0, width - 1)
+    # Halving a picture halves the detail of its noise, and quadruples that of billowing smoke. Edges lie between.
+    noise = float(np.quantile(finer, 0.25))
+    is_sharp = finer[at] > _SHARP * detail[at]
+    return float(np.mean((detail[at] > max(_FAINTEST_DETAIL, noise)) & is_sharp))
 
 
 def _detail(grey: Pixels, cell: int) -> Pixels:

@@ -10,7 +10,8 @@ from opvm.registration.transform import Transform
 
 # How far each parameter strays from zero among real rigs. Shift, scale and roll are free.
 ANY_RIG_SIGMA = np.array([10, 10, 10, 10, 0.015, 0.006, 0.012, 0.012, 0.08, 0.03, 0.006, 0.006])
-_SHARED_ERROR = 4  # neighbouring ties overlap and err alike, so about this many are worth one
+_EDGE_SAY = 0.15
+_SHARED_ERROR = 3  # neighbouring ties overlap and err alike, so about this many are worth one
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,15 @@ class Fit:
     slopes: Floats  # (N, 2, 12): how each tie's two misses fall with each parameter
     misses: Floats  # (N, 2)
     weights: Floats  # (N, 2)
-    trust: Floats  # each tie's chance of being a true match
-    evidence: float  # the log of how much likelier the ties are under this transform than by chance
+    odds: Floats  # of each tie being a true match
+
+    @property
+    def trust(self) -> Floats:
+        return self.odds / (1 + self.odds)
+
+    @property
+    def evidence(self) -> float:
+        return float(evidence_of(self.ties, self.odds).sum())
 
     @property
     def knowledge(self) -> Knowledge:
@@ -81,9 +89,17 @@ def fit(ties: Ties, start: Transform, prior: Knowledge, slacks: Floats) -> Fit:
     for slack in [*slacks, slacks[-1]]:
         misses = ties.misses(transform)
         odds, weights = weigh(ties, misses, slack)
-        found = Fit(transform, ties, slopes, misses, weights, odds / (1 + odds), float(np.log((1 + odds) / 2).sum()))
+        found = Fit(transform, ties, slopes, misses, weights, odds)
         transform = transform.with_parameters((found.knowledge + prior).mean)
     return found
+
+
+def evidence_of(ties: Ties, odds: Floats) -> Floats:
+    """The log of how much likelier each tie is under a transform than by chance.
+
+    Edges count for little: any straight road matches any other, along its whole length at once.
+    """
+    return np.log((1 + odds) / 2) * np.where(ties.is_corner, 1, _EDGE_SAY)
 
 
 def weigh(ties: Ties, misses: Floats, slack: float) -> tuple[Floats, Floats]:
@@ -92,8 +108,7 @@ def weigh(ties: Ties, misses: Floats, slack: float) -> tuple[Floats, Floats]:
     A true match scatters about the transform like Student's t; a false one falls anywhere in its window.
     """
     precision2 = ties.precision**2 / (1 + (slack * ties.precision) ** 2)
-    is_corner = ties.precision[:, 1] > 0
     tail = 1 + np.einsum("ij,ij,ij->i", misses, misses, precision2) / 4
     sharpness = np.sqrt(precision2) * (0.7 * ties.reach[:, None])
-    odds = sharpness[:, 0] * np.where(is_corner, sharpness[:, 1] / tail**3, tail**-2.5)
+    odds = sharpness[:, 0] * np.where(ties.is_corner, sharpness[:, 1] / tail**3, tail**-2.5)
     return odds, precision2 * (odds / (1 + odds) * 1.3 / tail / _SHARED_ERROR)[:, None]

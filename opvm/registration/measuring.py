@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opvm.registration.accuracy import agreement, held_out_error
+from opvm.registration.accuracy import agreement, corner_share, held_out_error
 from opvm.registration.fitting import Fit, Knowledge, any_rig, fit
 from opvm.registration.search import Sweep, candidates
 from opvm.registration.ties import COARSE, FINE, MIDDLE, Ties, match
 from opvm.registration.transform import Transform
 from opvm.registration.views import Views
 
-# Evidence is a log likelihood ratio. Searching pictures of different places gives up to 40, with a lead over the
-# next best pose of up to 14; matching them at one given pose gives under 20.
-CLEAR_EVIDENCE = 70
-_FIRM_EVIDENCE, _FIRM_LEAD = 45, 28
-_USABLE_EVIDENCE, _USABLE_LEAD = 22, 11.5
-_FIRM_AGREEMENT = 0.7
+# Searching real pictures of different places gives evidence of up to 25, and a simulated town of identical roads
+# up to 90, but mostly from lines and with many corners that disagree.
+CLEAR_EVIDENCE = 60
+_OVERWHELMING_EVIDENCE = 200
+_FIRM_EVIDENCE, _FIRM_LEAD = 40, 25
+_USABLE_EVIDENCE, _USABLE_LEAD = 16, 10
 _SLACKS = {COARSE: np.array([3, 2, 1.2, 0.6, 0.3]), MIDDLE: np.array([1.5, 0.8, 0.3]), FINE: np.array([1, 0.4, 0.2])}
 
 
@@ -29,6 +29,7 @@ class Match:
     knowledge: Knowledge
     evidence: float
     agreement: float
+    corner_share: float
     held_out_px: float
     tie_points: int
     searched: bool  # found among thousands of poses, not at a known rig's, so more easily by chance
@@ -42,14 +43,21 @@ class Match:
     def is_usable(self) -> bool:
         """More than chance gives."""
         if self.searched:
-            return self.evidence - self.rival_evidence >= _USABLE_LEAD or self.evidence >= _FIRM_EVIDENCE
+            leads = self.evidence - self.rival_evidence >= max(_USABLE_LEAD, 0.8 * self.rival_evidence)
+            return leads or (self.evidence >= _FIRM_EVIDENCE and self.is_convincing)
         return self.evidence >= _USABLE_EVIDENCE
 
     @property
     def is_firm(self) -> bool:
         """Enough to pass on, and to teach a rig."""
         leads = self.evidence - self.rival_evidence >= _FIRM_LEAD and not self.ambiguous
-        return self.evidence >= _FIRM_EVIDENCE and leads and self.agreement >= _FIRM_AGREEMENT
+        return self.evidence >= _FIRM_EVIDENCE and leads and self.is_convincing
+
+    @property
+    def is_convincing(self) -> bool:
+        if self.evidence >= _OVERWHELMING_EVIDENCE:
+            return self.agreement >= 0.62
+        return self.agreement >= (0.68 if self.corner_share >= 0.48 else 0.82)
 
 
 def follow(views: Views, start: Transform, prior: Knowledge) -> Match | None:
@@ -60,26 +68,29 @@ def follow(views: Views, start: Transform, prior: Knowledge) -> Match | None:
 
 def search(views: Views, sweeps: Sequence[Sweep]) -> Match | None:
     """Match a pair with nothing known about its cameras."""
-    fits: list[Fit] = []
+    matches: list[Match] = []  # the best first
     for sweep in sweeps:
         found = candidates(views, sweep)
         for candidate in found:
-            best = max((one.evidence for one in fits), default=0)
-            if best >= CLEAR_EVIDENCE and candidate.score < 0.75 * found[0].score:
+            is_settled = bool(matches) and _is_clear(matches[0])
+            if is_settled and candidate.score < 0.75 * found[0].score:
                 break
-            if best >= CLEAR_EVIDENCE and any(_is_near(candidate.transform, one.transform, 0.03) for one in fits):
+            if is_settled and any(_is_near(candidate.transform, one.transform, 0.03) for one in matches):
                 continue
             start = candidate.transform.through(views.calibrated)
-            refined = _refine(views, start, any_rig(start), to_beat=best)
-            fits += [refined] if refined else []
-        fits.sort(key=lambda one: -one.evidence)
-        if fits and fits[0].evidence >= CLEAR_EVIDENCE and agreement(fits[0]) >= _FIRM_AGREEMENT:
+            if refined := _refine(views, start, any_rig(start), to_beat=matches[0].evidence if matches else 0):
+                matches.append(_summary(refined, any_rig(start), searched=True))
+                matches.sort(key=lambda one: -one.evidence)
+        if matches and _is_clear(matches[0]):
             break
-    if not fits:
+    if not matches:
         return None
-    winner = fits[0]
-    rival = next((one.evidence for one in fits if not _is_near(one.transform, winner.transform, 0.015)), 0)
-    return replace(_summary(winner, any_rig(winner.transform), searched=True), rival_evidence=rival)
+    rival = next((one.evidence for one in matches if not _is_near(one.transform, matches[0].transform, 0.015)), 0)
+    return replace(matches[0], rival_evidence=max(rival, 0))
+
+
+def _is_clear(match: Match) -> bool:
+    return match.evidence >= CLEAR_EVIDENCE and match.is_convincing
 
 
 def _is_near(one: Transform, other: Transform, share_of_width: float) -> bool:
@@ -114,6 +125,7 @@ def _summary(found: Fit, prior: Knowledge, *, searched: bool) -> Match:
         found.knowledge,
         found.evidence,
         agreement(found),
+        corner_share(found),
         held_out_error(found, prior),
         int((found.trust > 0.5).sum()),
         searched,

@@ -48,6 +48,10 @@ class Ties:
     def __add__(self, other: "Ties") -> "Ties":
         return Ties(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
 
+    @property
+    def is_corner(self) -> Mask:
+        return self.precision[:, 1] > 0
+
     def misses(self, transform: Transform) -> Floats:
         """(N, 2): by how much the transform misses each tie along its two directions, in thermal pixels."""
         miss = (self.rgb - transform.forward(self.ir)) / transform.turn * self.normal.conj()

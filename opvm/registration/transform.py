@@ -90,6 +90,10 @@ class Transform:
         parameters[SIMILARITY] = self.parameters[SIMILARITY]
         return replace(self, parameters=parameters, calibrated=calibrated)
 
+    def shifted(self, ir_px: complex) -> "Transform":
+        shift = ir_px * self.turn / radius_of(self.rgb_size_wh)
+        return self.with_parameters(self.parameters + np.pad([shift.real, shift.imag], (0, len(PARAMETERS) - 2)))
+
     def with_parameters(self, parameters: Floats) -> "Transform":
         return replace(self, parameters=parameters)
 

@@ -13,7 +13,7 @@ from opvm.progress import Progress, silent
 from opvm.registration.fitting import Knowledge
 from opvm.registration.measuring import Match
 from opvm.registration.rig import Placed, Rig, place, solve_rig
-from opvm.registration.surveying import Measurement, Shot, nearest_cluster, survey
+from opvm.registration.surveying import Measurement, Cluster, Shot, nearest_cluster, survey
 from opvm.registration.transform import Transform
 
 Verdict = Literal["pass", "review", "reject"]
@@ -21,6 +21,7 @@ ERROR_LIMIT_PX = 2.0
 UNREADABLE = "a file cannot be read"
 PAIRS_TO_VOUCH = 3  # with fewer, a rig's scatter is a guess
 _DIM_CLARITY = 0.3
+_USUAL_SHARE = 0.25  # of the evidence that a rig's pairs typically have
 _BLANK_THERMAL = 0.04
 
 
@@ -49,6 +50,12 @@ class Registration:
             return np.full(np.shape(points), np.nan)
         return (self.transform.rgb_to_ir(points) + 0.5) * self._enlargement - 0.5
 
+    def after_lag(self, lag_px: complex, error_px: float) -> "Registration":
+        """Allow for camera motion between the two exposures. A pair's own tie points have done so already."""
+        if self.tie_points or self.transform is None or self.verdict == "reject":
+            return self
+        return replace(self, transform=self.transform.shifted(lag_px), error_px=float(np.hypot(self.error_px, error_px)))
+
     def limited_to(self, limit_px: float) -> "Registration":
         if self.verdict != "pass" or self.error_px < limit_px:
             return self
@@ -67,6 +74,7 @@ def register_shots(
 ) -> list[Registration]:
     """Register a flight's shots, given in shooting order. Thermal pictures that were enlarged need their own limits."""
     measured, clusters = survey(shots, progress)
+    clusters = _without_flukes(clusters)
     results: dict[int, Registration] = {}
     rig_of: dict[int, Rig] = {}
     taught: dict[Hashable, list[tuple[int, Rig]]] = {}
@@ -83,16 +91,32 @@ def register_shots(
         if found is None:
             results[index] = Registration("reject", np.inf, UNREADABLE)
         elif index not in results:
-            match = found.match
-            # In a picture of nothing but lamps, a search finds some pose where they fit.
-            if match and match.is_usable and not (found.is_blind and match.searched):
-                near = nearest_cluster(clusters, found.cameras, match)
-                results[index] = _weak(match, rig_of[id(near)] if near else None if match.searched else found.lent)
+            match, rigs = found.match, _or_lent(_neighbouring_rigs(index, taught.get(found.cameras, [])), found.lent)
+            near = nearest_cluster(clusters, found.cameras, match) if match else None
+            # A search always finds some pose, if only one where a few lamps fit. That is no cause to leave a rig.
+            is_stray = match and match.searched and (found.is_blind or (rigs and not near and not match.is_convincing))
+            if match and match.is_usable and not is_stray:
+                results[index] = _weak(found, match, rig_of[id(near)] if near else None if match.searched else found.lent)
             else:
-                rigs = _neighbouring_rigs(index, taught.get(found.cameras, []))
-                results[index] = _unmatched(found, _or_lent(rigs, found.lent))
+                results[index] = _unmatched(found, rigs)
     limits_px = [ERROR_LIMIT_PX] * len(shots) if limits_px is None else limits_px
     return [results[index].limited_to(limit_px) for index, limit_px in enumerate(limits_px)]
+
+
+def _without_flukes(clusters: Sequence[Cluster]) -> list[Cluster]:
+    """A pair or two that leave their flight's rig must be at a new zoom, and match about as well as the others do.
+
+    At the same zoom, they are more likely overlapping pictures from two different shots.
+    """
+    largest = {cluster.cameras: cluster for cluster in sorted(clusters, key=lambda cluster: len(cluster.members))}
+
+    def is_fluke(cluster: Cluster, usual: Cluster) -> bool:
+        if len(cluster.members) >= PAIRS_TO_VOUCH or len(usual.members) < PAIRS_TO_VOUCH:
+            return False
+        same_zoom = cluster.pose.gap(replace(usual.pose, centre=cluster.pose.centre)) < 1
+        return same_zoom or cluster.hint.typical_evidence < 2 * _USUAL_SHARE * usual.hint.typical_evidence
+
+    return [cluster for cluster in clusters if not is_fluke(cluster, largest[cluster.cameras])]
 
 
 def _carried(rig: Rig, doubt: str) -> Registration:
@@ -108,13 +132,17 @@ def _own(match: Match, pair: Placed, rig: Rig | None, doubt: str) -> Registratio
     return Registration("review" if doubt else "pass", pair.error_px, doubt, pair.transform, rig, match.tie_points)
 
 
-def _weak(match: Match, rig: Rig | None) -> Registration:
+def _weak(found: Measurement, match: Match, rig: Rig | None) -> Registration:
     doubt = "another position matches nearly as well" if match.ambiguous else "few tie points agree"
+    doubt = "it lies far from its flight's rig" if match.is_firm else doubt
     if rig is None:
         return _own(match, solve_rig([match])[1][0], None, doubt)
     pair = place(match, Knowledge.around(rig.transform.parameters, rig.covariance), rig.covariance, rig.play)
     steady = rig.pairs >= PAIRS_TO_VOUCH and rig.error_px < ERROR_LIMIT_PX
-    confirms_rig = steady and match.agreement > 0.5 and rig.transform.distance_to(pair.transform) < ERROR_LIMIT_PX
+    # Two different views along one road match a little too, so only a dim picture is excused for matching so little.
+    enough = match.is_convincing and match.evidence >= _USUAL_SHARE * rig.typical_evidence
+    believable = enough or found.rgb_clarity < _DIM_CLARITY
+    confirms_rig = steady and believable and rig.transform.distance_to(pair.transform) < ERROR_LIMIT_PX
     return _own(match, pair, rig, "" if confirms_rig else doubt)
 
 
