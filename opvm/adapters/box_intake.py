@@ -12,6 +12,8 @@ from opvm.errors import OpvmError
 from opvm.labels.boxes import Box, ImageLabels, box_from_polygon, clip_boxes, in_crop
 from opvm.labels.class_maps import ClassMap
 
+NO_PAIR = "its image is in no pair"
+
 _HARMLESS = {"the size is zero"}
 # A public set's own faults are part of its published scores. Any other bad row may hide an object.
 _HARMLESS_IN_PUBLIC = _HARMLESS | {"the object is a point", "the object has no box", "the box lies outside the image"}
@@ -33,7 +35,7 @@ class BoxIntake:
         self._has_names = not all(name.isdecimal() for name in self._spelling.classes)
         self._targets: dict[str, str | None] = {}
         self._reasons: dict[str, str] = {}
-        self.tally = BoxTally()
+        self.tally = BoxTally(+Counter({NO_PAIR: offer.stray_boxes}))
         for name in offer.classes.classes:
             self._resolve(name)
 

@@ -55,6 +55,7 @@ def offer(source: Path, choices: Choices) -> Offer:
         own_classes(_CLASSES, listed=finder.classes),
         names_restart=True,
         crops={_BORDERED: _PICTURE},
+        stray_boxes=finder.stray_boxes(),
         terms=_TERMS,
         published={split: Published(count, None) for split, count in _PAIRS.items()}
         | {"all": Published(sum(_PAIRS.values()), _BOXES[side])},

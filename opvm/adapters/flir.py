@@ -45,4 +45,13 @@ def _aligned(frames: Frames, choices: Choices) -> Offer:
     finder = LabelFinder(frames.tree, choices, _KEY, lambda _: list(_CLASSES))
     finder.attach(pairs, "ir")
     left_out, classes = [*frames.left_out, *finder.unused()], own_classes(_CLASSES, drop=["dog"], listed=finder.classes)
-    return Offer("flir", frames.tree.root, pairs, left_out, classes, terms=flir_adas.TERMS, published=_PUBLISHED)
+    return Offer(
+        "flir",
+        frames.tree.root,
+        pairs,
+        left_out,
+        classes,
+        stray_boxes=finder.stray_boxes(),
+        terms=flir_adas.TERMS,
+        published=_PUBLISHED,
+    )

@@ -1,7 +1,7 @@
 """FLIR ADAS v1 and v2. Their two cameras are not registered, and the labels taken are the thermal ones."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -52,7 +52,7 @@ def offer_v1(tree: Tree, choices: Choices) -> Offer:
         pair.split = "test" if "video" in (pair.name + pair.rgb.parent.parent.name).lower() else pair.split
     files = [entry for entry in tree.files((".json",)) if entry.folder in own]
     labels = {_V1_KEY(PureWindowsPath(one.image).stem): one for entry in files for one in _v1_labels(entry, choices)}
-    _finish(frames.pairs, {pair.ir: labels.get(pair.name.upper()) for pair in frames.pairs}, tree, choices, _V1_KEY)
+    strays = _finish(frames.pairs, labels, lambda pair: pair.name.upper(), tree, choices, _V1_KEY)
     classes = own_classes(_V1_CLASSES)
     return Offer(
         "flir-adas-v1",
@@ -61,6 +61,7 @@ def offer_v1(tree: Tree, choices: Choices) -> Offer:
         frames.left_out,
         classes,
         is_aligned=False,
+        stray_boxes=strays,
         terms=TERMS,
         published=_V1_PUBLISHED,
         notes=[_NOTE],
@@ -86,7 +87,7 @@ def offer_v2(tree: Tree, choices: Choices) -> Offer | None:
         raise BadFileError(tree.root, cause, "Name the folder that has the map, video_rgb_test and video_thermal_test")
     folders = {pair.ir.parent.parent for pair in pairs} if choices.with_labels else ()
     labels = {_frame_of(one.image): one for folder in folders for one in _v2_labels(folder)}
-    _finish(pairs, {pair.ir: labels.get(_frame_of(pair.ir.name)) for pair in pairs}, tree, choices, str.lower)
+    strays = _finish(pairs, labels, lambda pair: _frame_of(pair.ir.name), tree, choices, str.lower)
     used = {path for pair in pairs for path in (pair.rgb, pair.ir)}
     left_out = [
         LeftOut(entry.path, "FLIR's map gives it no partner", "unpaired")
@@ -103,6 +104,7 @@ def offer_v2(tree: Tree, choices: Choices) -> Offer | None:
         left_out,
         own_classes(names),
         is_aligned=False,
+        stray_boxes=strays,
         terms=TERMS,
         published={"test": Published(3_749, 62_317)},
         notes=[_NOTE],
@@ -110,16 +112,23 @@ def offer_v2(tree: Tree, choices: Choices) -> Offer | None:
 
 
 def _finish(
-    pairs: Sequence[OfferedPair], labels: Mapping[Path, ImageLabels | None], tree: Tree, choices: Choices, key: Key
-) -> None:
+    pairs: Sequence[OfferedPair],
+    labels: Mapping[Any, ImageLabels],
+    frame: Callable[[OfferedPair], Any],
+    tree: Tree,
+    choices: Choices,
+    key: Key,
+) -> int:
+    """Attach the labels, and give the number of boxes on frames that are in no pair."""
     if choices.labelled_on not in (None, "ir"):
         raise OpvmError("FLIR ADAS is imported with its thermal labels. Leave --labelled-on out.")
     if choices.labels:
         LabelFinder(tree, choices, key, lambda _: list(_V1_CLASSES)).attach(pairs, "ir")
     for pair in () if choices.labels else pairs:
-        pair.labelling = Labelling.of(found, "ir") if (found := labels[pair.ir]) else None
+        pair.labelling = Labelling.of(found, "ir") if (found := labels.get(frame(pair))) else None
     if choices.splits:
         apply_lists(pairs, tree, choices.splits, key)
+    return sum(len(labels[name].boxes) for name in labels.keys() - set(map(frame, pairs)))
 
 
 def _v1_labels(entry: Entry, choices: Choices) -> Iterator[ImageLabels]:

@@ -39,7 +39,15 @@ def offer(source: Path, choices: Choices) -> Offer:
     finder = LabelFinder(tree, choices, _shared_name, lambda _: NUMBERED)
     finder.attach(pairs)
     classes = ClassMap().with_classes(finder.classes)
-    return Offer(source.resolve().name, source, pairs, [*found.left_out, *finder.unused()], classes, is_public=False)
+    return Offer(
+        source.resolve().name,
+        source,
+        pairs,
+        [*found.left_out, *finder.unused()],
+        classes,
+        stray_boxes=finder.stray_boxes(),
+        is_public=False,
+    )
 
 
 @cache

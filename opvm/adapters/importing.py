@@ -211,5 +211,16 @@ def _outcome(writer: Writer, offer: Offer, recorder: Recorder, intake: BoxIntake
         dropped_files=by_reason(recorder.left_out),
         left_out=recorder.left_out,
         terms=source.terms,
-        notes=offer.notes,
+        notes=[*offer.notes, *_cautions(writer, recorder)],
     )
+
+
+def _cautions(writer: Writer, recorder: Recorder) -> Iterator[str]:
+    if recorder.labels_for_moved:
+        yield (
+            f"The labels of {recorder.labels_for_moved:,} pairs were not taken, as their images have been moved since. "
+            "`opvm merge` with --drawn-on carries them along."
+        )
+    covered = {frozenset(one.labelled_classes) for one in writer.manifest.sources.values() if one.labelled_classes}
+    if any(len(classes) < len(writer.manifest.classes) for classes in covered):
+        yield "Not every source labels every class. For another trainer, use `opvm export` and not data.yaml."

@@ -13,12 +13,12 @@ import numpy as np
 from opvm.adapters import pictures
 from opvm.adapters.offers import Offer, OfferedPair
 from opvm.adapters.pictures import Converted, Picture
-from opvm.arrays import Size
+from opvm.arrays import Pixels, Size
 from opvm.dataset import layout
 from opvm.dataset.sources import Seen, as_text
 from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError
-from opvm.flights.content import digest_of, pair_content
+from opvm.flights.content import pair_content
 from opvm.imaging.encoding import jpeg, lossless
 from opvm.imaging.resizing import resized
 from opvm.imaging.stills import read_thermal
@@ -51,6 +51,10 @@ class Intake:
         stored = writer.pairs[writer.pairs["rgb_path"].notna()]
         ids, names = stored["id"].tolist(), {as_text(pair.name) for pair in offer.pairs}
         self._stored = set(ids)
+        unmoved = stored[stored["crop"].isna()]
+        self._restorable = dict(
+            zip(unmoved["id"], zip(unmoved["rgb_path"], unmoved["ir_path"], strict=True), strict=True)
+        )
         # Equal pictures under two names are two pairs in one source, and one pair if a name has only changed.
         self._renamed = {
             content: pair_id
@@ -84,8 +88,7 @@ class Intake:
 
     def _render(self, row: dict[str, Any], levels: Levels) -> None:
         values = read_thermal(self._writer.path / row["radiometric_path"]).values
-        picture = jpeg(resized(stretch(values, levels), (row["width"], row["height"])))
-        row["ir_path"] = self._store("infrared", row["id"], Converted(picture, ".jpg"))
+        row["ir_path"] = self._store("infrared", row["id"], _stretched(values, levels, row))
         row["ir_low"], row["ir_high"] = levels
 
     def _take(self, pair: OfferedPair) -> Taken:
@@ -97,7 +100,7 @@ class Intake:
                 taken.seen[path] = originals[-1].seen
             except BadFileError as error:
                 fault = fault or error
-        digests = [original.seen.digest for original in originals] + [digest_of(name.encode())] * 2
+        digests = [as_text(pair.folder), name] if fault else [original.seen.digest for original in originals]
         content = pair_content(digests[0], digests[1], pair.folder if self._offer.names_restart else "")
         taken.id = layout.pair_id(name, content)
         taken.id = taken.id if taken.id in self._stored else self._renamed.get(content, taken.id)
@@ -110,8 +113,8 @@ class Intake:
             taken.rgb_size_wh, taken.ir_size_wh = rgb.size_wh, ir.size_wh
             taken.orientations = rgb.orientation, ir.orientation
             if taken.id in self._stored:
-                return taken
-            if misfit := self._misfit(rgb, ir):
+                self._restore(taken.id, rgb, ir)
+            elif misfit := self._misfit(rgb, ir):
                 taken.faults = {pair.rgb: ("unpaired", misfit), pair.ir: ("unpaired", misfit)}
                 taken.row = row | {"skipped": misfit}
             else:
@@ -122,6 +125,21 @@ class Intake:
             taken.faults = {error.path: ("unreadable", error.cause), partner: ("unpaired", "its partner is unreadable")}
             taken.row = row | {"skipped": as_text(f"{error.path.name}: {error.cause}")}
         return taken
+
+    def _restore(self, pair_id: str, rgb: Picture, ir: Picture) -> None:
+        """Put back a stored image that has gone missing."""
+        crops, is_public = self._offer.crops, self._offer.is_public
+        for path, picture in zip(self._restorable.get(pair_id, ()), (rgb, ir), strict=False):
+            if (self._writer.path / path).exists():
+                continue
+            if picture is rgb:
+                image: Converted | Pixels | None = pictures.convert_visible(rgb, crops)
+            else:
+                image = pictures.convert_thermal(ir, pictures.cropped_size(rgb, crops), crops, is_known_grey=is_public)
+            if isinstance(image, np.ndarray):
+                row = self._writer.snapshot().pair(pair_id)
+                image = _stretched(image, (row["ir_low"], row["ir_high"]), row)
+            self._writer.replace_image(path, (image or picture.original).data)
 
     def _misfit(self, rgb: Picture, ir: Picture) -> str | None:
         sizes = [pictures.cropped_size(picture, self._offer.crops) for picture in (rgb, ir)]
@@ -156,3 +174,7 @@ class Intake:
             path = linked or self._writer.store(folder, name, original.data)
         self.uncommitted.append(path)
         return path
+
+
+def _stretched(values: Pixels, levels: Levels, row: dict[str, Any]) -> Converted:
+    return Converted(jpeg(resized(stretch(values, levels), (row["width"], row["height"]))), ".jpg")

@@ -51,6 +51,7 @@ class LabelFinder:
         self._by_key: dict[str, list[_Candidate]] = defaultdict(list)
         self._text_readers: dict[Folder, Callable[[Path, Size], ImageLabels]] = {}
         self._places: dict[Path, Folder] = {}
+        self._unlisted_boxes = 0
         self.classes: dict[str, None] = {}  # what the class lists name, in their order
         for candidate in self._candidates() if choices.with_labels else ():
             if own := key(candidate.stem):
@@ -84,6 +85,10 @@ class LabelFinder:
         spare = (one for some in self._by_key.values() for one in some if not one.is_used and one.labels is None)
         return [LeftOut(one.entry.path, "it is a label file with no pair of images", "unpaired") for one in spare]
 
+    def stray_boxes(self) -> int:
+        spare = (one.labels for some in self._by_key.values() for one in some if not one.is_used)
+        return self._unlisted_boxes + sum(len(labels.boxes) for labels in spare if labels)
+
     def _candidates(self) -> Iterator[_Candidate]:
         files = list(filter(self._is_label_file, self._tree.files((".xml", ".txt"))))
         yield from (_Candidate(entry, entry.stem) for entry in files)
@@ -92,6 +97,7 @@ class LabelFinder:
             if b'"categories"' in data and is_coco(content := parse_json(data, entry.path)):
                 coco = parse_coco(content, entry.path)
                 self.classes |= dict.fromkeys(coco.classes)
+                self._unlisted_boxes += len(coco.strays)
                 for labels in coco.images.values():
                     image = PureWindowsPath(labels.image)
                     place = Path(entry.folder.path, split_named(entry.stem) or "", *image.parent.parts[-3:])

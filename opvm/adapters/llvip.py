@@ -34,4 +34,14 @@ def offer(source: Path, choices: Choices) -> Offer:
     notes = ["The published boxes are those of the labels of February 2023. The earlier ones have fewer."]
     left_out = [*frames.left_out, *finder.unused()]
     classes = own_classes(_CLASSES)
-    return Offer("llvip", frames.tree.root, pairs, left_out, classes, terms=_TERMS, published=_PUBLISHED, notes=notes)
+    return Offer(
+        "llvip",
+        frames.tree.root,
+        pairs,
+        left_out,
+        classes,
+        stray_boxes=finder.stray_boxes(),
+        terms=_TERMS,
+        published=_PUBLISHED,
+        notes=notes,
+    )

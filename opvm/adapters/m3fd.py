@@ -31,7 +31,16 @@ def offer(source: Path, choices: Choices) -> Offer:
     finder.attach(pairs)
     left_out, classes = [*frames.left_out, *finder.unused()], own_classes(_CLASSES, listed=finder.classes)
     published = {"all": Published(4_200, 34_407)}
-    return Offer("m3fd", frames.tree.root, pairs, left_out, classes, terms=_TERMS, published=published)
+    return Offer(
+        "m3fd",
+        frames.tree.root,
+        pairs,
+        left_out,
+        classes,
+        stray_boxes=finder.stray_boxes(),
+        terms=_TERMS,
+        published=published,
+    )
 
 
 def _class_order(tree: Tree) -> list[str]:

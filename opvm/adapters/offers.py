@@ -70,6 +70,7 @@ class Offer:
     is_aligned: bool = True
     names_restart: bool = False  # in each `folder`
     crops: Crops = field(default_factory=dict)
+    stray_boxes: int = 0  # in a file of the whole set's labels, on images that are in no pair
     terms: str = ""
     infrared: Literal["thermal", "near-infrared"] = "thermal"
     published: Mapping[str, Published] = field(default_factory=dict)  # by split, or under "all"

@@ -27,6 +27,7 @@ class Recorder:
         self.left_out = list(offer.left_out)
         self.ids: list[str] = []  # of every pair of the source so far, new or not
         self.added = 0
+        self.labels_for_moved = 0  # not taken, as `opvm register --fix` has since cropped their images
         self.is_split_otherwise = False  # than the source says, as after --reshuffle
         self._offered = 0
         self._prefixes: dict[str, str] = {}
@@ -88,6 +89,7 @@ class Recorder:
         stored = writer.pairs[among(writer.pairs["id"], pairs)]
         changes: dict[str, dict[str, Any]] = {}
         boxes = {}
+        moved = set(stored["id"][stored["crop"].notna()]) if self._offer.is_aligned else set()
         ids, origins, splits = (stored[column].fillna("").tolist() for column in ("id", "label_origin", "split"))
         offered = (pairs[pair_id].split for pair_id in ids)
         self.is_split_otherwise |= any(
@@ -97,7 +99,9 @@ class Recorder:
             pair, change = pairs[pair_id], changes.setdefault(pair_id, {})
             if not split and (pair.split or pair.group):
                 change |= {"split": None if self.is_split_otherwise else pair.split, "group": pair.group}
-            if pair.labelling and pair_id in labels and origin in ("", IMPORTED):
+            if pair_id in labels and not origin and pair_id in moved:
+                self.labels_for_moved += 1
+            elif pair.labelling and pair_id in labels and origin in ("", IMPORTED):
                 boxes[pair_id], change["label_issue"] = labels[pair_id]
                 if not origin:
                     change["labelled_on"] = pair.labelling.drawn_on

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opvm.adapters.box_intake import NO_PAIR
 from opvm.adapters.offers import Offer, OfferedPair
 from opvm.adapters.recording import Recorder
 from opvm.building.photos import add_photo_pairs
@@ -14,6 +15,8 @@ from opvm.flights.pairing import LeftOut, PhotoPair
 from opvm.labels.boxes import Box, box_from_polygon
 from opvm.progress import Progress
 from opvm.registration.framing import Framing
+
+_THERMAL_SIZE = (640, 512)
 
 
 def take_unaligned(writer: Writer, offer: Offer, recorder: Recorder, progress: Progress) -> None:
@@ -32,10 +35,13 @@ def take_unaligned(writer: Writer, offer: Offer, recorder: Recorder, progress: P
         if not isinstance(row["rgb_path"], str):
             reason = f"its pair is not registered ({row['reason']})"
             recorder.left_out += [LeftOut(path, reason, "unpaired") for path in (pair.rgb, pair.ir)]
+            if pair.labelling:
+                recorder.boxes.tally.dropped.update(NO_PAIR for _ in pair.labelling.read(_THERMAL_SIZE).boxes)
         elif written.setdefault(pair_id, pair) is pair and pair.labelling and (framing := dataset.framing(pair_id)):
             found = pair.labelling.read(framing.transform.ir_size_wh)
             labels[pair_id] = recorder.boxes.settle(_carried(found.boxes, framing), found), None
     if not written:
+        writer.commit()  # with each pair's reason and preview
         raise OpvmError(f"None of the {len(ids):,} pairs in {offer.root} can be registered: {row['reason']}.")
     recorder.added = len(written.keys() - before)
     recorder.annotate(written, labels)

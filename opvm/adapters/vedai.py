@@ -54,6 +54,7 @@ def offer(source: Path, choices: Choices) -> Offer:
     if native:
         for pair in pairs:
             pair.labelling = native.pop(pair.name, (None, None))[1]
+        strays = sum(len(one.read((size, size)).boxes) for path, one in native.values() if path is None)
         own_files = (path for path, _ in native.values() if path)
         unused = [LeftOut(path, "it is a label file with no pair of images", "unpaired") for path in own_files]
     else:
@@ -62,7 +63,7 @@ def offer(source: Path, choices: Choices) -> Offer:
             tree, choices, _KEY, lambda folder: _CONVENTIONS["8"] if is_super_yolo else refuse_unlisted(folder, orders)
         )
         finder.attach(pairs)
-        unused, listed = finder.unused(), list(finder.classes)
+        unused, listed, strays = finder.unused(), list(finder.classes), finder.stray_boxes()
     convention = choices.convention or ("8" if is_super_yolo and not listed else "9")
     kept = _CONVENTIONS[convention]
     spellings = {name: _SPELLINGS.get(name, []) for name in [*kept, *_NAMES.values()]}
@@ -75,6 +76,7 @@ def offer(source: Path, choices: Choices) -> Offer:
         pairs,
         [*frames.left_out, *unused],
         own_classes(spellings, drop=spellings.keys() - kept, listed=listed),
+        stray_boxes=strays,
         terms=_TERMS,
         infrared="near-infrared",
         published={

@@ -13,15 +13,30 @@ def write_whole(path: Path | str, data: bytes | memoryview, *, durable: bool = F
     partial = f"{folder or os.curdir}{os.sep}.{name}{PARTIAL_SUFFIX}"
     try:
         with io.FileIO(partial, "wb") as stream:
-            rest = memoryview(data).cast("B")
-            while rest:
-                rest = rest[stream.write(rest) :]
+            _write_all(stream, data)
             if durable:
                 os.fsync(stream.fileno())
         os.replace(partial, path)  # noqa: PTH105
     except BaseException:
         Path(partial).unlink(missing_ok=True)
         raise
+
+
+def write_unused(path: str, data: bytes | memoryview) -> None:
+    """Write a file that nothing refers to yet, so that half of it would do no harm."""
+    try:
+        stream = io.FileIO(path, "xb")
+    except FileExistsError:
+        write_whole(path, data)
+        return
+    with stream:
+        _write_all(stream, data)
+
+
+def _write_all(stream: io.FileIO, data: bytes | memoryview) -> None:
+    rest = memoryview(data).cast("B")
+    while rest:
+        rest = rest[stream.write(rest) :]
 
 
 def link_anew(path: Path | str, original: Path) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import pandas as pd
 
 from opvm.dataset import derived, layout
-from opvm.dataset.disk import PARTIAL_SUFFIX, link_anew, write_whole
+from opvm.dataset.disk import PARTIAL_SUFFIX, link_anew, write_unused, write_whole
 from opvm.dataset.journal import read_decisions, standing
 from opvm.dataset.locking import locked
 from opvm.dataset.manifest import Manifest, is_dataset, read_manifest
@@ -124,7 +124,7 @@ class Writer:
 
     def store(self, folder: layout.ImageFolder, name: str, data: bytes | memoryview) -> str:
         """Write an image that no committed pair uses yet, and give the path for its row. Threads may call this."""
-        write_whole(f"{self._made(folder)}/{name}", data)
+        write_unused(f"{self._made(folder)}/{name}", data)
         return f"{folder}/{name}"
 
     def store_link(self, folder: layout.ImageFolder, name: str, original: Path) -> str | None:

@@ -299,3 +299,23 @@ def test_a_labelled_folder_with_no_split_gets_one(tmp_path, out):
         label(tmp_path / "source", **{str(number): f"0 {ROW}"})
     import_dataset("folder", tmp_path / "source", out)
     assert all((out / f"{split}.txt").read_text() for split in ("train", "val"))
+
+
+def test_importing_again_puts_back_images_that_went_missing(source, out):
+    put(source / "thermal/a.png", scene("a", channels=1).astype(np.uint16) * 9)
+    import_dataset("folder", source, out)
+    before = files_of(out / "images"), files_of(out / "infrared")
+    shutil.rmtree(out / "infrared")
+    next((out / "images").iterdir()).unlink()
+    import_dataset("folder", source, out)
+    assert (files_of(out / "images"), files_of(out / "infrared")) == before
+
+
+def test_late_labels_are_not_put_on_images_that_have_moved(source, out):
+    import_dataset("folder", source, out)
+    with writing(out, "test") as writer:
+        writer.update_pairs({column_of(out, "id")["a"]: {"crop": [2, 2, 1]}})
+        writer.commit()
+    label(source, a=f"0 {ROW}", b=f"0 {ROW}")
+    assert "opvm merge" in import_dataset("folder", source, out, split=False).notes[0]
+    assert boxes_of(out) == [("b", "person", *EDGES)]

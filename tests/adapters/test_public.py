@@ -57,8 +57,10 @@ def test_flir_aligned(source, out):
 @pytest.mark.parametrize(
     ("kind", "name", "split", "rgb", "ir", "labels"),
     [
-        ("flir", "FLIR_08864", "val", "images_rgb_test/data/{}_RGB.jpg", "images_thermal_test/data/{}_PreviewData.jpg", "meta/thermal/flir_test.json"),
-        ("flir", "FLIR_00002", "train", "train_imgs/vis_imgs/{}.jpg", "train_imgs/ir_imgs/{}.jpg", "annotations/train.json"),
+        ("flir", "FLIR_08864", "val", "images_rgb_test/data/{}_RGB.jpg", "images_thermal_test/data/{}_PreviewData.jpg",
+         "meta/thermal/flir_test.json"),
+        ("flir", "FLIR_00002", "train", "train_imgs/vis_imgs/{}.jpg", "train_imgs/ir_imgs/{}.jpg",
+         "annotations/train.json"),
         ("flir", "FLIR_00002", "train", "RGB/{}_RGB.jpg", "IR/{}_PreviewData.jpeg", "Annotations/{}_PreviewData.xml"),
         ("flir", "FLIR_08864", "val", "visible/test/{}.jpg", "infrared/test/{}.jpeg", "labels/test/{}.txt"),
         ("llvip", "190001", "test", "val_imgs/vis_imgs/{}.jpg", "val_imgs/ir_imgs/{}.jpg", "annotations/val.json"),

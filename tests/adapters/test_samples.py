@@ -44,7 +44,8 @@ def test_llvip(samples, tmp_path):
 
 @pytest.mark.parametrize(("size", "edges"), [(512, (277, 498, 304, 511)), (1024, (554, 996, 607, 1021))])
 def test_vedai(samples, tmp_path, size, edges):
-    import_dataset("vedai", samples / "datasets/vedai", tmp_path, size=size)
+    done = import_dataset("vedai", samples / "datasets/vedai", tmp_path, size=size)
+    assert size == 512 or done.boxes + sum(done.dropped_boxes.values()) == 3757
     assert boxes_of(tmp_path)[0] == ("00000000", "truck", *edges)
 
 
