@@ -52,6 +52,7 @@ class Decision(BaseModel):
     # These change the dataset itself, so they wait here until a writer carries them out.
     mend: Mend | None = None
     choice: Choice | None = None
+    needs: list[str] | None = Field(default=None, exclude=True)  # from `standing`: the steps that edit this pair
 
     @property
     def edits(self) -> bool:
@@ -75,6 +76,15 @@ EDITS = TypeAdapter(list[Edit])
 
 def edits_in(column: object) -> list[Edit]:
     return EDITS.validate_json(column) if isinstance(column, str) else []
+
+
+def unfinished(words: list[Decision], column: object) -> str | None:
+    """Why a pair is not yet as those who accepted it saw it, given its `edits` column."""
+    problems = {edit.step: edit.problem for edit in edits_in(column)}
+    if any(step not in problems for step in words[0].needs or ()):
+        return WAITING
+    failed = [problems[word.step] for word in words if problems.get(word.step)]
+    return f"a change could not be carried out: {failed[0]}" if failed else None
 
 
 def record(folder: Path, reviewer: str, decisions: Iterable[Decision]) -> None:
@@ -142,5 +152,7 @@ def standing(decisions: Iterable[Decision]) -> dict[str, list[Decision]]:
     for pair, made in not_undone(decisions).items():
         start = max((index for index, decision in enumerate(made) if decision.settles), default=0)
         if last_words := list({one.by: one for one in made[start:] if one.action != "mend"}.values()):
+            if needs := [one.step for one in made if one.edits]:
+                last_words = [word.model_copy(update={"needs": needs}) for word in last_words]
             current[pair] = last_words
     return current

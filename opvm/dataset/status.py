@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from opvm.dataset.journal import Decision
+from opvm.dataset.journal import Decision, unfinished
+from opvm.dataset.tables import among
 
 STATUSES = ("kept", "review", "duplicate", "low_quality", "rejected")
 WRITTEN = ("kept", "review")
@@ -20,10 +21,16 @@ def with_status(pairs: pd.DataFrame, decisions: Mapping[str, list[Decision]]) ->
     # An accept vouches only for what its reviewer could see.
     seen = pairs["id"].map({pair: max(word.generation for word in words) for pair, words in decisions.items()})
     is_unseen = pairs["label_issue"].notna() & (seen.astype(float) < pairs["label_issue_since"].astype(float))
+    edited = pairs[among(pairs["id"], [pair for pair, words in decisions.items() if words[0].needs])]
+    delays = {
+        pair: unfinished(decisions[pair], edits) for pair, edits in zip(edited["id"], edited["edits"], strict=True)
+    }
+    delay = pairs["id"].map(delays) if delays else pd.Series(None, pairs.index, object)
     rules = [  # the first that holds decides
         (decision == "reject", "rejected", "rejected by " + by),
         ((decision == "disputed") & has_images, "review", "reviewers disagree: " + by),
         (is_unseen & has_images, "review", pairs["label_issue"]),
+        (delay.notna() & has_images, "review", delay),
         ((decision == "accept") & has_images, "kept", "accepted by " + by),
         (pairs["skipped"].notna(), "rejected", pairs["skipped"]),
         (pairs["quality_issue"].notna(), "low_quality", pairs["quality_issue"]),

@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Literal
 
-from fastapi import Body, FastAPI, Request, Response
+from fastapi import BackgroundTasks, Body, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
@@ -75,8 +76,8 @@ def make_app(path: Path, team: Team, *, reviewer: str = "", token: str | None = 
         return Response(files[name].read_bytes(), media_type=_MEDIA_TYPES[files[name].suffix])
 
     @app.get("/picture")
-    def picture(id: str, layer: showing.Layer | Literal["preview"]) -> Response:
-        content, media_type = showing.picture(data(), id, layer)
+    def picture(id: str, layer: showing.Layer | Literal["preview"], at: str = "") -> Response:
+        content, media_type = showing.picture(data(), id, layer, at)
         return Response(content, media_type=media_type)
 
     @app.post("/api/start")
@@ -91,7 +92,9 @@ def make_app(path: Path, team: Team, *, reviewer: str = "", token: str | None = 
             return JSONResponse({"ids": queue(desk, asked, asked.reviewer, team)} | news(asked.reviewer))
 
     @app.post("/api/progress")
-    def progress(asked: _Asker) -> Row:
+    def progress(asked: _Asker, afterwards: BackgroundTasks) -> Row:
+        # Not at the start, which would delay the first picture, nor at the first mend, which would wait for it.
+        afterwards.add_task(import_module, "opvm.review.spreading")
         with desk.current():
             counts = {name: int(members.sum()) for name, members in lists_of(desk).items()}
             decided = sum(pair_id in desk.places for pair_id in desk.words)
@@ -129,8 +132,11 @@ def make_app(path: Path, team: Team, *, reviewer: str = "", token: str | None = 
     def undo(asked: _Asker) -> Row:
         with desk.current():
             desk.record(asked.reviewer, decisions := undoing(desk, asked.reviewer))
-            clerk.nudge()
-            return {"ids": [decision.id for decision in decisions]} | news(asked.reviewer)
+            has_edits = any(row_of(desk.data, decision.id)["edits"] for decision in decisions)
+        if has_edits:  # the page goes back to the pair, which should look as it did
+            clerk.catch_up_now()
+        clerk.nudge()
+        return {"ids": [decision.id for decision in decisions]} | news(asked.reviewer)
 
     return app
 

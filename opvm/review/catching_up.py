@@ -40,7 +40,7 @@ def catch_up_within(writer: Writer) -> None:
 
 
 def pairs_behind(pairs: pd.DataFrame, history: History) -> list[str]:
-    edited = pairs.loc[pairs["edits"].notna(), ["id", "edits"]] if "edits" in pairs else pd.DataFrame()
+    edited = pairs.loc[pairs["edits"].notna(), ["id", "edits"]]
     done = {pair_id: {edit.step for edit in edits_in(edits)} for pair_id, edits in edited.itertuples(False, None)}
     wanted = {id_: steps for id_, made in history.items() if (steps := {one.step for one in made if one.edits})}
     behind = [id_ for id_ in done | wanted if done.get(id_, set()) != wanted.get(id_, set())]
@@ -70,8 +70,6 @@ def _advance(writer: Writer, ids: Sequence[str], history: History) -> None:
         changes[pair_id] = columns | {
             "edits": EDITS.dump_json(edits, exclude_defaults=True).decode() if edits else None
         }
-    if "edits" not in writer.pairs:
-        writer.set_table("pairs", writer.pairs.assign(edits=None))
     writer.update_pairs(changes)
 
 

@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 
-from opvm.annotating.ballots import Ballot, boxes_by, store_ballots
+from opvm.annotating.ballots import IMAGE_OF_VIEW, Ballot, boxes_by, store_ballots
 from opvm.annotating.tallying import MERGED, tally
 from opvm.dataset.journal import Decision, Edit
 from opvm.dataset.reading import Dataset
@@ -53,9 +53,10 @@ def carry_out(writer: Writer, pair: Row, decision: Decision) -> Edit:
         raise OpvmError(RELABELLED_SINCE)
     before = {name: _records(writer.table(name), pair_id) for name in _OUTCOME} | {"issue": pair["label_issue"]}
     edit = Edit(step=decision.step, ballot=len(writer.table("ballots")), before=before)
-    view = {"rgb": "visible", "ir": "thermal"}.get(pair["labelled_on"])
+    view = next((view for view, image in IMAGE_OF_VIEW.items() if image == pair["labelled_on"]), None)
     store_ballots(writer, [Ballot(pair_id, f"{decision.by} (review)", True, choice.boxes, view=view)], {})
     tally(writer, [pair_id], quorum=None)
+    writer.update_pairs({pair_id: {"labelled_on": pair["labelled_on"]}})  # choosing draws nothing
     return edit
 
 
@@ -70,7 +71,7 @@ def take_back(writer: Writer, pair: Row, edit: Edit) -> Row:
     # No labels came since, so the old outcome holds, and it may have had a quorum of its own.
     writer.set_labels({pair_id: [Box(*(row[name] for name in Box._fields)) for row in edit.before["boxes"]]}, MERGED)
     writer.add_rows("disputes", edit.before["disputes"], replacing=writer.table("disputes")["id"] == pair_id)
-    return {"label_issue": edit.before["issue"], "label_issue_since": pair["label_issue_since"] or 0}
+    return {"label_issue": edit.before["issue"], "label_issue_since": writer.manifest.generation + 1}
 
 
 def _records(table: pd.DataFrame, pair_id: str) -> list[Row]:

@@ -21,6 +21,7 @@ class Clerk:
         self.trouble = ""  # why decisions have not reached the dataset's other files yet
         self._desk = desk
         self._wake, self._stopping = threading.Event(), threading.Event()
+        self._one_at_a_time = threading.Lock()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self) -> None:
@@ -42,13 +43,17 @@ class Clerk:
             is_behind |= self._wake.is_set()
             self._wake.clear()
             if is_behind:
-                is_behind, report_due = not self._caught_up(), time.monotonic() + _QUIET_S
+                is_behind, report_due = not self.catch_up_now(), time.monotonic() + _QUIET_S
             if report_due and (is_last or time.monotonic() > report_due):
                 report_due = None
                 with suppress(OpvmError, OSError):  # the next command writes it
                     refresh_report(self._desk.path)
             if is_last:
                 return
+
+    def catch_up_now(self) -> bool:
+        with self._one_at_a_time:
+            return self._caught_up()
 
     def _caught_up(self) -> bool:
         path = self._desk.path

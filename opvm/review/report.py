@@ -20,15 +20,18 @@ def refresh_report(dataset: str | os.PathLike[str], *, coordinates: bool = False
         if signature.encode() in stream.read(_HEAD_BYTES):
             return path
 
-    from jinja2 import Environment, StrictUndefined
+    from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
 
     from opvm.dataset.reading import Dataset
     from opvm.review.figures import figures_of
 
     figures = figures_of(Dataset.open(folder), coordinates=coordinates)
     jinja = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined)
+    jinja.loader = FileSystemLoader(_TEMPLATE.parent)
+    with suppress(OSError, RuntimeError):  # compiling the template takes as long as all the rest
+        jinja.bytecode_cache = FileSystemBytecodeCache(pattern="opvm-%s.cache")
     jinja.filters |= {"n": "{:,}".format, "share": lambda value: f"{value:.0%}" if value == value else ""}
-    page = jinja.from_string(_TEMPLATE.read_text("utf-8")).render(figures, signature=signature)
+    page = jinja.get_template(_TEMPLATE.name).render(figures, signature=signature)
     write_whole(path, page.encode(errors="replace"))
     return path
 

@@ -65,6 +65,8 @@ def decisions_for(desk: Desk, verdict: Verdict) -> list[Decision]:
 
             mends: dict[str, Mend] = mends_for(desk, pair, seen.geometry, verdict.matrix or IDENTITY, verdict.reach)
             decision.mend = mends.pop(seen.id)
+            if pair["label_issue"] and pair["label_issue_since"]:  # dated before the dispute, which so stays open
+                decision.generation = min(decision.generation, pair["label_issue_since"] - 1)
             unvouched = {"action": "mend", "settles": False, "note": ""}
             decisions += [
                 decision.model_copy(update=unvouched | {"id": id_, "mend": one}) for id_, one in mends.items()

@@ -15,8 +15,7 @@ Row = dict[str, Any]
 
 def row_of(data: Dataset, pair_id: str) -> Row:
     """None stands for every kind of missing value."""
-    row = {"edits": None} | data.pair(pair_id)
-    return {column: None if pd.isna(value) is True else value for column, value in row.items()}
+    return {column: None if pd.isna(value) is True else value for column, value in data.pair(pair_id).items()}
 
 
 def geometry_of(pair: Mapping[str, Any]) -> str:

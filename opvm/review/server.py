@@ -1,6 +1,7 @@
 """Start the review page."""
 
 import errno
+import gc
 import os
 import secrets
 import socket
@@ -43,6 +44,7 @@ def serve(
     # Whoever comes through a shared link, or is one of a team, says who they are.
     first_name = "" if share else reviewer or ("" if named else login_name())
     app = make_app(Path(dataset), Team(named, overlap), reviewer=first_name, token=token)
+    gc.freeze()  # or the collector walks every decision ever made, in the middle of a key press
     address = host or (_EVERY_ADDRESS if share else _LOOPBACK)
     with _listening(address, port) as listener:
         rest = f":{listener.getsockname()[1]}/" + (f"?token={token}" if token else "")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Layer = Literal["rgb", "ir", "edges", "tile-visible", "tile-thermal", "tile-edges"]
 _SHOWN = (
     "id", "name", "source", "split", "verdict", "error_px", "error_output_px", "tie_points", "light", "height_m",
-    "rgb_time_s", "width", "height", "duplicate_of", "label_digest", "label_issue",
+    "rgb_time_s", "rgb_frame", "width", "height", "duplicate_of", "label_digest", "label_issue",
 )  # fmt: skip
 _MEDIA_TYPES = {".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png"}
 
@@ -98,9 +98,13 @@ def _pins(data: Dataset) -> "dict[str, Pinned]":
     return pinned_images(cast("Writer", data))  # it only reads the tables
 
 
-def picture(data: Dataset, pair_id: str, layer: Layer | Literal["preview"]) -> tuple[bytes | memoryview, str]:
+def picture(
+    data: Dataset, pair_id: str, layer: Layer | Literal["preview"], geometry: str = ""
+) -> tuple[bytes | memoryview, str]:
     """The content and its media type."""
     pair = row_of(data, pair_id)
+    if geometry not in ("", geometry_of(pair)) and not layer.startswith("tile"):
+        raise OpvmError(f"{pair_id} was mended just now. Open it again.")
     column = f"{layer}_path" if pair["rgb_path"] or not layer.startswith("tile") else "preview_path"
     if stored := pair.get(column):
         path = stored_file(data.path, stored)

@@ -89,7 +89,7 @@ def pixels(page):
 
 def start_mending(page):
     press(page, "m")
-    expect(page.get_by_role("button", name="Save and accept")).to_be_visible()
+    expect(page.get_by_role("button", name="Save for neighbours too")).to_be_visible()
 
 
 def click_match(page, in_visible, in_thermal):
@@ -194,6 +194,8 @@ def test_a_label_dispute_is_settled(flight, serve, visit, choice, labels):
     page.get_by_role("button", name="Label disputes").click()
     showing(page, flight.ids[DISPUTED])
     expect(page.locator("#facts")).to_contain_text("drawn by 1 of 2")
+    press(page, "a")
+    expect(page.locator("#toast")).to_contain_text("Decide on box #1 first")
     if choice == "click":
         pane, pair = panes(page)[0], flight.pair(DISPUTED)
         x, y = pane["left"] + 0.7 * pair["width"] * pane["scale"], pane["top"] + 0.6 * pair["height"] * pane["scale"]

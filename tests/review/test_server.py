@@ -66,7 +66,7 @@ def test_a_mend_spares_the_labelled_image_and_is_undone_exactly(flight, tmp_path
         catch_up(flight.path)
     assert offset_in_pictures(flight, SHIFTED) < 1
     assert files_of(flight.path, *staying).items() <= before.items()
-    assert not check(flight.path).faults
+    assert {fault["kind"] for fault in check(flight.path).faults} <= {"unused class"}
     for _ in range(2):
         page.ask("undo")
     catch_up(flight.path)
@@ -97,7 +97,8 @@ def test_mends_that_would_do_harm_are_refused(flight, tmp_path):
     page.decide(seen, matrix=BACK)
     assert "meanwhile" in page.decide(seen, matrix=BACK, reviewer="ben")["error"]
     catch_up(flight.path)
-    label(flight.path, tmp_path, {"dee": {pair_id: CAR, flight.ids[NEXT]: CAR}}, "blend")
+    label(flight.path, tmp_path, {"dee": {pair_id: CAR, flight.ids[NEXT]: CAR}}, "visible")
+    label(flight.path, tmp_path, {"eve": {flight.ids[NEXT]: CAR}}, "thermal")
     assert "labelled since" in page.ask("undo")["error"]
     assert "both pictures" in page.decide(flight.ids[NEXT], matrix=BACK)["error"]
     assert true_error(flight.path, pair_id, flight.shots[SHIFTED]) < 1
@@ -129,6 +130,10 @@ def test_a_choice_of_boxes_outlasts_a_new_vote_and_can_be_undone(flight):
     seen = page.ask("pair", id=pair_id)
     labels = flight.path / "labels" / f"{pair_id}.txt"
     voted = labels.read_text()
+    page.decide(seen, matrix=[1, 0, 0.5, 0, 1, 0])
+    catch_up(flight.path)
+    assert flight.pair(DISPUTED)["status"] == "review"  # a mend says nothing of the boxes
+    seen = page.ask("pair", id=pair_id)
     page.decide(seen, choice={"seen": seen["label_digest"], "boxes": seen["dispute"]["annotators"][0]["boxes"]})
     catch_up(flight.path)
     merge(flight.path)

@@ -34,7 +34,7 @@ export const GROUPS = {
     help: { keys: ["?"], text: "This list", run: () => $("keys").showModal() },
   },
   "Label disputes": {
-    annotator: { keys: [..."123456789"], shown: ["1", "9"], text: "Take that annotator's boxes", when: disputing, run: (event) => choose(event.key - 1) },
+    annotator: { keys: [..."123456789"], shown: ["1–9"], text: "Take that annotator's boxes", when: disputing, run: (event) => choose(event.key - 1) },
     vote: { keys: ["v"], text: "Take the vote's boxes", when: disputing, run: () => choose(null) },
   },
   "Contact sheet": {

@@ -6,7 +6,8 @@ import { changed, state } from "./state.js";
 const COLOURS = ["#ff8ad8", "#9dff6b", "#ff9d4d", "#c9a4ff", "#7dc4ff", "#ff7b72"];
 const colourOf = (place) => COLOURS[place % COLOURS.length];
 
-export const firstChoice = ({ dispute }) => dispute && { annotator: null, labels: dispute.objects.map(() => "") };
+/** An object's label is "" while it is left out. One that half of the annotators drew starts as null, and needs an answer. */
+export const firstChoice = ({ dispute }) => dispute && { annotator: null, labels: dispute.objects.map(({ support, voters }) => (2 * support >= voters ? null : "")) };
 
 export function choose(annotator) {
   if (annotator === null || state.shown.pair.dispute.annotators[annotator]) changed({ choice: { ...state.choice, annotator } });
@@ -20,6 +21,7 @@ export function chosenBoxes() {
   const { boxes, dispute } = state.shown.pair;
   const { annotator, labels } = state.choice;
   if (annotator !== null) return dispute.annotators[annotator].boxes;
+  if (labels.includes(null)) throw new Error(`Decide on box #${labels.indexOf(null) + 1} first, or take one annotator's boxes.`);
   return [...boxes, ...dispute.objects.flatMap(({ box }, place) => (labels[place] ? [box.with(0, labels[place])] : []))];
 }
 
@@ -30,7 +32,7 @@ export function disputeBoxes() {
   return [
     ...dispute.annotators.flatMap((one, place) => one.boxes.map((box) => ({ box, colour: colourOf(place), thin: true }))),
     ...boxes.map((box) => ({ box, colour: "#fff", thin: true })),
-    ...dispute.objects.map(({ box }, place) => ({ box, colour: "#ffe14d", dashed: !labels[place], text: `#${place + 1} ${labels[place] || "left out"}` })),
+    ...dispute.objects.map(({ box }, place) => ({ box, colour: labels[place] === "" ? "#b8c0cc" : "#ffe14d", dashed: !labels[place], text: `#${place + 1} ${labels[place] ?? "?"}`.trim() })),
   ];
 }
 
@@ -54,9 +56,11 @@ export function disputeSections() {
     return element("button", attributes, dot, name, element("small", {}, counted(count, "box")), key && element("kbd", {}, key));
   };
   const object = ({ support, voters, labels }, place) => {
-    const options = ["", ...labels].map((label) => element("option", { value: label, selected: label === state.choice.labels[place] ? "" : null }, label || "Leave out"));
+    const chosen = state.choice.labels[place];
+    const options = ["", ...labels].map((label) => element("option", { value: label, selected: label === chosen ? "" : null }, label || "Leave out"));
+    if (chosen === null) options.unshift(element("option", { disabled: "", selected: "" }, "Choose…"));
     const onchange = (event) => decideObject(place, event.target.value);
-    return element("label", { class: "line" }, `#${place + 1}, drawn by ${support} of ${voters}`, element("select", { onchange }, options));
+    return element("label", { class: "line" }, `#${place + 1}, drawn by ${support} of ${voters}`, element("select", { onchange, class: chosen === null ? "review" : null }, options));
   };
   const voted = boxes.length + state.choice.labels.filter(Boolean).length;
   return [

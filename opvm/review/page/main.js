@@ -11,6 +11,7 @@ import { listen, show } from "./stage.js";
 import { onChange, state } from "./state.js";
 
 const LISTS = { share: "My share", all: "All", disagreements: "Disagreements", labels: "Label disputes", unregistered: "Not registered", duplicates: "Duplicates", quality: "Low quality", rejected: "Rejected" };
+const FIRST_VIEWS = { labels: "blend", duplicates: "visible", quality: "swipe" }; // where alignment is not the question
 const FILTERS = { verdict: "Any verdict", source: "Any flight", split: "Any split", light: "Day or night" };
 const OFFLINE = "The server does not answer. What you decided before is saved. Start `opvm review` again, and carry on here.";
 const POLL_MS = 4000;
@@ -28,7 +29,7 @@ function redraw(id, inputs, content) {
 function tabs() {
   return Object.entries(LISTS).map(([name, text]) => {
     const [count, isOn] = [state.counts?.[name], state.filters.list === name];
-    const attributes = { class: "quiet", "aria-pressed": isOn, "data-list": name, onclick: () => relist({ list: name }) };
+    const attributes = { class: "quiet", "aria-pressed": isOn, "data-list": name, onclick: () => ((state.mode = FIRST_VIEWS[name] ?? "edges"), relist({ list: name })) };
     return (count || isOn || ["share", "all"].includes(name)) && element("button", attributes, text, name !== "share" && count && element("small", {}, number(count)));
   });
 }
@@ -62,7 +63,7 @@ function draw() {
   $("trouble").hidden = !$("trouble").textContent;
   $("empty").hidden = loading || place < ids.length;
   fill($("empty"), emptiness());
-  $("note").hidden = !$("empty").hidden;
+  $("note").hidden = !$("empty").hidden || Boolean(state.mend);
   $("stage").classList.toggle("pointing", Boolean(state.mend?.pointing));
   const inputs = [shown, sheet, sheet && place, state.mend, state.choice];
   const looks = [state.mode, state.palette, state.boxes, state.ties, state.brighten];
@@ -106,8 +107,9 @@ async function start() {
   if (!state.reviewer) await askName();
   await list();
   const pollQuietly = () => poll().catch(() => {});
-  setTimeout(pollQuietly, 300);
   setInterval(pollQuietly, POLL_MS);
+  let isFirst = true; // the counts can wait for the first picture
+  onChange(() => isFirst && !state.loading && ((isFirst = false), pollQuietly()));
 }
 
 fill($("key-list"), Object.entries(GROUPS).map(([title, commands]) => {
@@ -117,10 +119,10 @@ fill($("key-list"), Object.entries(GROUPS).map(([title, commands]) => {
 $("help").onclick = () => $("keys").showModal();
 $("keys").onclick = () => $("keys").close();
 $("reviewer").onclick = () => askName().then(() => relist());
-document.onkeydown = onKey;
+document.addEventListener("keydown", onKey);
 // A control that the mouse used hands the keyboard back, or Space would press it again.
-document.onclick = (event) => event.detail && event.target.closest("button, [type=checkbox]")?.blur();
-document.onchange = (event) => event.target.matches("select") && event.target.blur();
+document.addEventListener("click", (event) => event.detail && event.target.closest("button, [type=checkbox]")?.blur());
+document.addEventListener("change", (event) => event.target.matches("select") && event.target.blur());
 for (const dialog of document.querySelectorAll("dialog")) dialog.addEventListener("close", () => document.activeElement.blur());
 listen({
   onClick: (pane, point) => (pane.camera ? pointAt(pane, point) : state.choice && !state.mend && state.boxes && clickAt(point)),

@@ -5,7 +5,7 @@ import { button } from "./commands.js";
 import { disputeSections } from "./dispute.js";
 import { counted, element } from "./dom.js";
 import { RESIDUAL_GAIN } from "./painting.js";
-import { currentPair, isDropped } from "./queue.js";
+import { currentPair, isDropped, titleOf } from "./queue.js";
 import { state } from "./state.js";
 
 export const STATUS_NAMES = { kept: "Kept", review: "In review", rejected: "Rejected", duplicate: "Duplicate", low_quality: "Low quality" };
@@ -29,19 +29,18 @@ function mendSections({ width, height }) {
   const { matrix, pinned, pointing, matches, half } = state.mend;
   const [x, y] = apply(matrix, [width / 2, height / 2]);
   const moves = `${(x - width / 2).toFixed(1)}, ${(y - height / 2).toFixed(1)} px · ${((Math.atan2(matrix[3], matrix[0]) * 180) / Math.PI).toFixed(1)}° · ×${Math.hypot(matrix[0], matrix[3]).toFixed(3)}`;
-  const next = half.rgb ? "Now click the same spot in the thermal picture." : half.ir ? "Now click the same spot in the visible picture." : `Click a sharp spot in either picture. ${matches.length} matched; three far apart are usually enough.`;
-  const oninput = (event) => (state.reach = Math.min(Math.max(Math.round(event.target.value) || 1, 1), 100));
+  const next = half.rgb ? "Now click the same spot in the thermal picture." : half.ir ? "Now click the same spot in the visible picture." : "Click a sharp spot in either picture. Three far apart are enough.";
   return [
     section(element("h3", {}, `Moving the ${pinned === "ir" ? "visible" : "thermal"} picture`), element("p", {}, moves), soft(pointing ? next : "Use the arrow keys, or drag with Shift.")),
     measuredSection(),
     section(button("points", "Click matching points"), button("snap", "Fit to the tie points"), button("stepBack", matches.length ? "Remove the last point" : "Start again")),
-    element("label", { class: "line soft" }, "Neighbours on each side", element("input", { type: "number", min: 1, max: 100, value: state.reach, oninput })),
   ];
 }
 
 function circumstances(pair) {
   const rows = {
     Flight: pair.source,
+    Video: pair.rgb_frame != null && pair.name,
     Time: pair.rgb_time_s?.toFixed(2).concat(" s"),
     Height: pair.height_m?.toFixed(0).concat(" m"),
     Light: pair.light,
@@ -61,7 +60,7 @@ function word({ by, action, at, note }) {
 export function facts() {
   const pair = currentPair();
   if (!pair) return [];
-  const title = element("div", { class: "line" }, element("h2", {}, pair.name), element("span", { class: `badge ${pair.status}` }, STATUS_NAMES[pair.status]));
+  const title = element("div", { class: "line" }, element("h2", {}, titleOf(pair)), element("span", { class: `badge ${pair.status}` }, STATUS_NAMES[pair.status]));
   if (state.mend) return [title, mendSections(pair)];
   const warnings = [pair.missing, pair.problem && `The last change could not be carried out. ${pair.problem}`];
   return [
@@ -75,9 +74,16 @@ export function facts() {
   ];
 }
 
+function mendActions() {
+  const oninput = (event) => (state.reach = Math.min(Math.max(Math.round(event.target.value) || 1, 1), 100));
+  const reach = element("input", { type: "number", min: 1, max: 100, value: state.reach, oninput });
+  const neighbours = element("label", { class: "line soft wide" }, "Neighbours on each side", reach);
+  return [button("save", "Save", "accept"), button("cancel", "Cancel"), button("saveAll", "Save for neighbours too", "wide"), neighbours];
+}
+
 export function actions() {
   const pair = currentPair();
-  if (state.mend) return [button("save", "Save and accept", "accept wide"), button("saveAll", "Save for neighbours too", "wide"), button("cancel", "Cancel", "wide")];
+  if (state.mend) return mendActions();
   if (!pair) return [button("back", "Back"), button("undo", "Undo")];
   const verdicts = isDropped(pair)
     ? [button("accept", "Restore", "accept"), button("skip", "Leave it")]

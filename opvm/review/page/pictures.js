@@ -20,7 +20,7 @@ export async function picturesOf(pair) {
 }
 
 export function brightened(pictures) {
-  const gamma = Math.min(Math.log(0.4) / Math.log(Math.min(Math.max(pictures.level, 6), 200) / 255), 0.7);
+  const gamma = Math.min(Math.log(0.35) / Math.log(Math.min(Math.max(pictures.level, 14), 200) / 255), 0.7);
   return (pictures.brightened ??= recoloured(pictures.rgb, (level) => 255 * (level / 255) ** gamma));
 }
 

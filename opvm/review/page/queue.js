@@ -8,18 +8,24 @@ import { picturesOf } from "./pictures.js";
 import { fit } from "./stage.js";
 import { changed, state } from "./state.js";
 
-export const SHEET_COLUMNS = 5;
-export const SHEET_SIZE = 4 * SHEET_COLUMNS;
+export const SHEET_COLUMNS = 4;
+export const SHEET_SIZE = 3 * SHEET_COLUMNS;
 const AHEAD = 3;
 const loaded = new Map();
 let latest = 0;
 let unconfirmed = {};
 
+export const titleOf = ({ name, rgb_frame: frame }) => (frame == null ? name : `Frame ${frame}`);
 export const isDropped = (pair) => !["kept", "review"].includes(pair.status);
 
-async function fetchPair(id) {
+/** A second try covers a mend that was carried out between the two requests. */
+async function fetchPair(id, isLastTry = false) {
   const pair = await ask("pair", { id });
-  return { pair, pictures: await picturesOf(pair).catch((error) => ((pair.missing = error.message), {})) };
+  try {
+    return { pair, pictures: await picturesOf(pair) };
+  } catch (error) {
+    return isLastTry ? { pair: { ...pair, missing: error.message }, pictures: {} } : fetchPair(id, true);
+  }
 }
 
 function load(id) {
@@ -75,7 +81,8 @@ export async function poll() {
   changed(await ask("progress"));
   if (generation !== state.generation) loaded.clear();
   if (state.filters.list === "share" && (`${team}` !== `${state.team}` || state.place === state.ids.length) && !state.sheet) await reshare();
-  if (wasOffline && state.loading) goTo(state.place);
+  const isCarriedOut = state.shown?.pair.waiting && state.shown.pair.generation < state.generation;
+  if (state.loading ? wasOffline : isCarriedOut) goTo(state.place, { afresh: true });
 }
 
 /** The pairs behind the reviewer stay, so that going back still works. */
@@ -122,14 +129,14 @@ export async function decide(action) {
   if (action === "accept" && pair.missing) throw new Error(pair.missing);
   if (action === "accept" && state.sheet && !isPlain(pair)) return toggleSheet();
   await save([pair], action, action === "accept" && state.choice ? { choice: { seen: pair.label_digest, boxes: chosenBoxes() } } : {});
-  toast(`${action === "reject" ? "Rejected" : isDropped(pair) ? "Restored" : "Accepted"} ${pair.name}`);
+  toast(`${action === "reject" ? "Rejected" : isDropped(pair) ? "Restored" : "Accepted"} ${titleOf(pair)}`);
   goTo(state.place + 1, { afresh: Boolean(state.sheet) });
 }
 
 export async function saveMend(reach) {
   const ids = await save([state.shown.pair], "accept", { matrix: state.mend.matrix, reach });
-  toast(reach ? `Mended it and ${counted(ids.length - 1, "neighbour")}` : "Mended and accepted");
-  goTo(state.place + 1);
+  toast(reach ? `Mended it and ${counted(ids.length - 1, "neighbour")}` : "Mended");
+  goTo(state.place + (state.choice ? 0 : 1)); // its boxes are still to be chosen
 }
 
 /** Whether a thumbnail is enough to accept it on. */
