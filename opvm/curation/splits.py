@@ -162,8 +162,7 @@ class _Search:
 
     def _exchange(self, first: int, second: int) -> bool:
         given, taken = self._sample(first), self._sample(second)
-        gains = self._sizes[taken].sum(1).T.copy()[:, None, :] - self._sizes[given].sum(1).T.copy()[:, :, None]
-        costs = self._cost(first, gains) + self._cost(second, -gains)
+        costs = self._costs(first, second, self._sizes[given].sum(1), self._sizes[taken].sum(1))
         row, column = np.unravel_index(costs.argmin(), costs.shape)
         if costs[row, column] >= costs[-1, -1] * (1 - 1e-12):
             return False
@@ -185,12 +184,16 @@ class _Search:
             [np.column_stack([members, np.full(len(members), -1)]), twos[twos[:, 0] != twos[:, 1]], [-1, -1]]
         )
 
-    def _cost(self, split: int, gains: Floats) -> Floats:
-        squares = np.square(gains + (self._held[split] - self._targets[split])[:, None, None])
-        is_empty = gains[0] + self._held[split, 0] < 1e-12
-        cost: Floats = (np.square(squares) * self._emphasis[split, :, None, None]).sum(0)
-        cost += _EMPTY_COST * self._targets[split, 0] * is_empty
-        return cost
+    def _costs(self, first: int, second: int, given: Floats, taken: Floats) -> Floats:
+        """Of each lot given for each lot taken. A column at a time, which keeps the arrays in the cache."""
+        costs, misses = np.zeros((len(given), len(taken))), self._held - self._targets
+        for column in range(given.shape[1]):
+            gains = taken[:, column] - given[:, column, None]
+            for split, gain in ((first, gains), (second, -gains)):
+                costs += self._emphasis[split, column] * np.square(np.square(gain + misses[split, column]))
+                if column == 0:
+                    costs += _EMPTY_COST * self._targets[split, 0] * (gain + self._held[split, 0] < 1e-12)
+        return costs
 
     def _worst(self) -> list[float]:
         """Empty splits, then each column's miss from the largest down."""
