@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import cv2
+import numpy as np
 
 from opvm.building.captures import Cameras, Capture
 from opvm.building.job import Job

@@ -28,7 +28,7 @@ def pinned_images(writer: Writer) -> dict[str, Pinned]:
     pinned: dict[str, Pinned] = {}
     for pair_id, image in [
         *zip(labelled["id"], labelled["labelled_on"].fillna("rgb"), strict=True),
-        *zip(handouts["id"], handouts["view"], strict=True),
+        *zip(handouts["id"], handouts["labelled_on"].fillna(handouts["view"]), strict=True),
     ]:
         side: Pinned = "rgb" if image in ("rgb", "visible") else "ir" if image in ("ir", "thermal") else "both"
         pinned[pair_id] = side if pinned.get(pair_id, side) == side else "both"
