@@ -66,8 +66,8 @@ def make_dronevehicle(samples: Path, root: Path, count: int) -> None:
             (root / f"train/trainlabel{mark}/{name}.xml").write_text(f"<annotation>{objects}</annotation>")
 
 
-def run(python: str, code: str, source: Path, *words: str) -> tuple[float, float, float]:
-    """Seconds of work, seconds of the whole process, and its peak memory in MB."""
+def run(python: str, code: str, source: Path, *words: str) -> tuple[float, float, float, float]:
+    """Seconds of work, seconds of the whole process, its processor seconds and its peak memory in MB."""
     output = source.with_name("output")
     output.mkdir()
     start = time.perf_counter()
@@ -78,7 +78,7 @@ def run(python: str, code: str, source: Path, *words: str) -> tuple[float, float
     if status:
         sys.exit(f"{python} failed")
     shutil.rmtree(output)
-    return float(printed.split()[-1]), whole, usage.ru_maxrss / 1000
+    return float(printed.split()[-1]), whole, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
 
 def main() -> None:
@@ -98,13 +98,14 @@ def main() -> None:
                 runs["supervision, visible half"] = (options.peer, PEER, source)
             rounds = [{name: run(*words) for name, words in runs.items()} for _ in range(options.rounds)]
             best = {name: np.min([one[name] for one in rounds], axis=0) for name in runs}
-            for name, (work, whole, memory) in best.items():
-                ratio = best.get("supervision, visible half", np.full(3, np.nan)) / (work, whole, memory)
-                print(f"{name:26}{work:6.2f} s ({ratio[0]:4.1f}x), with start-up {whole:6.2f} s ({ratio[1]:4.1f}x)")
+            print(f"{'':26}{'work':>18}{'with start-up':>18}{'processor time':>18}")
+            for name, seconds in best.items():
+                ratios = best.get("supervision, visible half", np.nan) / seconds
+                print(f"{name:26}" + "".join(f"{seconds[at]:8.2f} s ({ratios[at]:4.1f}x)" for at in range(3)))
         if options.dronevehicle:
             make_dronevehicle(options.samples, source := Path(scratch, "DroneVehicle"), options.dronevehicle)
-            work, _, memory = run(sys.executable, OURS, source, "dronevehicle")
-            print(f"DroneVehicle, {options.dronevehicle:,} pairs: {work:.0f} s, {memory:.0f} MB")
+            _, _, processor, memory = run(sys.executable, OURS, source, "dronevehicle")
+            print(f"DroneVehicle, {options.dronevehicle:,} pairs: {processor:.0f} s of processor time, {memory:.0f} MB")
 
 
 if __name__ == "__main__":
