@@ -22,6 +22,7 @@ class Measured:
 
     ties: list[list[float]]  # x and y in the thermal picture, then how far off its match is in x and y
     error_px: float  # the mean distance from the best fit, or that fit's own error if it is larger
+    unmended_px: float  # the same distance with no correction
     best: Affine
     is_firm: bool
 
@@ -74,6 +75,7 @@ def measure(grey: Pixels, ir: Pixels, matrix: Affine = IDENTITY) -> Measured | N
     return Measured(
         np.hstack([to_xy(ties.ir), to_xy(residuals)]).round(2).tolist(),
         max(best.distance_to(start), found.held_out_px),
+        best.distance_to(as_transform(IDENTITY, views.ir_size_wh)),
         affine_through(spread, best.ir_to_rgb(spread)),
         found.is_firm,
     )

@@ -26,26 +26,28 @@ class Desk:
         self.made: dict[str, list[Decision]] = {}  # for each pair, what was not undone
         self.words: dict[str, list[Decision]] = {}  # and what of that counts
         self.steps: dict[str, dict[str, list[str]]] = {}  # for each reviewer, the pairs of each step, oldest first
-        self.revision = 0  # grows with every change
+        self._outdated: set[str] = set()  # pairs whose status has not followed their decisions yet
         self._timed: dict[str, list[tuple[datetime, Decision]]] = {}
         self._follower = journal.Follower(path)
         self._lock = threading.RLock()
         self._follow()
         self._load()
+        self._outdated = set()
 
     @contextmanager
     def current(self) -> Iterator["Desk"]:
         with self._lock:
-            changed = self._follow()
+            self._follow()
             if self._stamp != self._manifest_stamp():
                 self._load()
-            elif changed:
-                self._restate(changed)
+            elif self._outdated:
+                self._restate(self._outdated)
+            self._outdated = set()
             yield self
 
     def record(self, reviewer: str, decisions: Sequence[Decision]) -> None:
         journal.record(self.path, reviewer, decisions)
-        self._restate(self._follow())
+        self._follow()  # statuses wait for the next `current()`, as the reviewer is waiting now
 
     def pairs(self) -> pd.DataFrame:
         return self.data.pairs.assign(**{name: values.copy() for name, values in self.now.items()})
@@ -65,9 +67,8 @@ class Desk:
         self.undecided = {name: undecided[name].to_numpy(object, copy=True) for name in ("status", "reason")}
         urgency = np.nan_to_num(pairs["error_px"].to_numpy(float), nan=-1)
         self.worst_first = np.lexsort((-urgency, self.undecided["status"] != "review"))
-        self.revision += 1
 
-    def _follow(self) -> Collection[str]:
+    def _follow(self) -> None:
         changed = set()
         for entry in self._follower.news():
             decision = entry[1]
@@ -83,11 +84,10 @@ class Desk:
         for pair_id in changed:
             self.words.pop(pair_id, None)
         self.words |= journal.standing(decisions)
-        return changed
+        self._outdated |= changed
 
     def _restate(self, ids: Collection[str]) -> None:
         places = [self.places[pair_id] for pair_id in ids if pair_id in self.places]
         rows = with_status(self.data.pairs.iloc[places], {id_: self.words[id_] for id_ in ids if id_ in self.words})
         for name, values in self.now.items():
             values[places] = rows[name].to_numpy(object)
-        self.revision += 1

@@ -43,6 +43,8 @@ def carry_out(writer: Writer, data: Dataset, pair: Row, decision: Decision, pinn
     else:
         grey, ir = (read_visible(stored_file(data.path, pair[column]), grey=True) for column in _IMAGES)
         measured = measure(grey, ir, mend.matrix)
+        if decision.action == "mend" and measured and measured.is_firm and measured.unmended_px < measured.error_px:
+            return {}, edit  # a neighbour whose own tie points say that it lies better as it is
         columns, enlargement = _moved(writer, data, pair, mend, edit, pinned), enlargement_of(data, pair)
     columns |= _findings(data, decision, measured, enlargement)
     edit.before = {name: pair[name].tolist() if hasattr(pair[name], "tolist") else pair[name] for name in columns}

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import uvicorn
 
+from opvm.dataset.manifest import read_manifest
 from opvm.errors import OpvmError
 from opvm.review.app import make_app
 from opvm.review.deciding import login_name
@@ -43,16 +44,17 @@ def serve(
     named = [name.strip() for name in team if name.strip()]
     # Whoever comes through a shared link, or is one of a team, says who they are.
     first_name = "" if share else reviewer or ("" if named else login_name())
-    app = make_app(Path(dataset), Team(named, overlap), reviewer=first_name, token=token)
-    gc.freeze()  # or the collector walks every decision ever made, in the middle of a key press
+    read_manifest(Path(dataset))
     address = host or (_EVERY_ADDRESS if share else _LOOPBACK)
     with _listening(address, port) as listener:
         rest = f":{listener.getsockname()[1]}/" + (f"?token={token}" if token else "")
         is_open = address == _EVERY_ADDRESS
-        on_ready(f"http://{socket.gethostname() if is_open else address}{rest}")
-        if browser:
+        if browser:  # it starts while the dataset loads
             link = f"http://{_LOOPBACK if is_open else address}{rest}"
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
+        app = make_app(Path(dataset), Team(named, overlap), reviewer=first_name, token=token)
+        gc.freeze()  # or the collector walks every decision ever made, in the middle of a key press
+        on_ready(f"http://{socket.gethostname() if is_open else address}{rest}")
         config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=5)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])

@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, cast
 
 from opvm.annotating.ballots import boxes_by
 from opvm.arrays import Pixels
-from opvm.dataset.journal import Affine, edits_in
+from opvm.dataset.journal import Affine, Placement, edits_in
 from opvm.dataset.layout import stored_file
 from opvm.dataset.reading import Dataset
 from opvm.errors import OpvmError
@@ -24,6 +25,8 @@ _SHOWN = (
     "id", "name", "source", "split", "verdict", "error_px", "error_output_px", "tie_points", "light", "height_m",
     "rgb_time_s", "rgb_frame", "width", "height", "duplicate_of", "label_digest", "label_issue",
 )  # fmt: skip
+# A dropped pair stays where it was first shown, though a neighbour that is mended meanwhile would suggest otherwise.
+_PLACEMENTS: dict[tuple[Path, str], Placement] = {}
 _MEDIA_TYPES = {".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png"}
 
 
@@ -77,14 +80,22 @@ def with_originals(data: Dataset, found: Row) -> Row:
         width, height = staged(data, found["id"]).framing.size_wh
     except OpvmError as error:
         return found | {"missing": str(error), "has_preview": row_of(data, found["id"])["preview_path"] is not None}
-    return found | {"width": width, "height": height}
+    return found | {"width": width, "height": height, "geometry": shown_geometry(data, row_of(data, found["id"]))}
+
+
+def shown_geometry(data: Dataset, pair: Row) -> str:
+    if pair["rgb_path"]:
+        return geometry_of(pair)
+    return geometry_of(pair | {"transform": staged(data, pair["id"]).framing.transform.parameters.round(6)})
 
 
 @lru_cache(maxsize=8)
 def staged(data: Dataset, pair_id: str) -> "Staged":
-    from opvm.review.restoring import stage
+    from opvm.review.restoring import placement_of, stage
 
-    return stage(data, row_of(data, pair_id))
+    found = stage(data, row_of(data, pair_id), _PLACEMENTS.get((data.path, pair_id)))
+    _PLACEMENTS[data.path, pair_id] = placement_of(found.framing.transform)
+    return found
 
 
 def pinned_in(data: Dataset, pair_id: str) -> "Pinned":
@@ -103,7 +114,7 @@ def picture(
 ) -> tuple[bytes | memoryview, str]:
     """The content and its media type."""
     pair = row_of(data, pair_id)
-    if geometry not in ("", geometry_of(pair)) and not layer.startswith("tile"):
+    if geometry and layer in ("rgb", "ir", "edges") and geometry != shown_geometry(data, pair):
         raise OpvmError(f"{pair_id} was mended just now. Open it again.")
     column = f"{layer}_path" if pair["rgb_path"] or not layer.startswith("tile") else "preview_path"
     if stored := pair.get(column):
@@ -111,12 +122,12 @@ def picture(
         with suppress(KeyError):  # a format that browsers lack is converted below
             media_type = _MEDIA_TYPES[path.suffix.lower()]
             return path.read_bytes(), media_type
-    if column == "preview_path":
-        raise OpvmError(f"{pair_id} has no preview.")
 
-    from opvm.imaging.encoding import jpeg
+    from opvm.imaging.encoding import jpeg, preview
     from opvm.review import pictures
 
+    if column == "preview_path":  # frames that the build never decoded have none
+        return preview(staged(data, pair_id).rgb, staged(data, pair_id).ir), "image/jpeg"
     if layer.startswith("tile"):
         return pictures.tile(data.path, pair, layer.removeprefix("tile-")), "image/jpeg"
     if layer == "edges":

@@ -20,8 +20,9 @@ from opvm.review.rows import Row, geometry_of, row_of
 
 def mends_for(desk: Desk, pair: Row, seen: str, matrix: Affine, reach: int) -> dict[str, Mend]:
     data = desk.data
-    if seen != geometry_of(pair):
+    if seen != showing.shown_geometry(data, pair):
         raise OpvmError(MOVED_SINCE)
+    seen = geometry_of(pair)
     if showing.pinned_in(data, pair["id"]) == "both":
         raise OpvmError(BOTH_PINNED)
     wanted: Transform | None

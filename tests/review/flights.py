@@ -12,7 +12,7 @@ import opvm
 from opvm.annotating.merging import merge
 from opvm.dataset.writing import writing
 from opvm.registration.transform import Transform, centre_of
-from opvm.simulation import simulate_shots, write_photo_card
+from opvm.simulation import Aircraft, simulate_shots, write_photo_card
 from opvm.upkeep.moving import move_image
 
 GOOD, SHIFTED, NEXT, DISPUTED, MISMATCHED, DUPLICATE = range(6)
@@ -22,7 +22,7 @@ CAR, PERSON = "0 0.3 0.3 0.1 0.1\n", "1 0.7 0.6 0.1 0.2\n"
 
 def make_flight(folder):
     """Gives the shots and their ids."""
-    shots = simulate_shots(6, seed=3, play_px=0)
+    shots = simulate_shots(6, seed=3, play_px=0, aircraft=Aircraft(rgb_size_wh=(800, 450), ir_size_wh=(320, 256)))
     shots[MISMATCHED] = replace(shots[MISMATCHED], rgb=shots[DUPLICATE].rgb[::-1].copy())
     shots[DUPLICATE] = replace(shots[DISPUTED], time_s=shots[DUPLICATE].time_s)
     write_photo_card(folder / "card", shots, tiff=True)

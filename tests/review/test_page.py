@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 
 import numpy as np
@@ -148,16 +149,16 @@ def test_decisions_reach_the_lists_and_outlive_a_killed_server(flight, serve, vi
     eventually(lambda: flight.ids[GOOD] in (flight.path / "train.txt").read_text())
 
 
-@pytest.mark.parametrize("way", ["nudging", "clicking", "fitting"])
+@pytest.mark.parametrize("way", ["nudging", "clicking"])
 def test_a_shifted_pair_and_its_neighbour_are_mended_to_under_a_pixel(flight, serve, visit, way):
     assert true_error(flight.path, flight.ids[SHIFTED], flight.shots[SHIFTED]) > 10
     page = visit(serve(flight.path)[1])
     showing(page, flight.ids[SHIFTED])
     start_mending(page)
     if way == "nudging":
-        press(page, "Shift+ArrowLeft", "ArrowLeft", *["ArrowDown"] * 7)
-    elif way == "fitting":
         press(page, "f")
+        expect(page.locator("#facts")).to_contain_text(re.compile(r"-1[01]\.\d, [67]\.\d px"))
+        press(page, "Backspace", "Shift+ArrowLeft", "ArrowLeft", *["ArrowDown"] * 7)
     else:
         press(page, "k")
         width, height = flight.pair(SHIFTED)["width"], flight.pair(SHIFTED)["height"]
@@ -170,6 +171,7 @@ def test_a_shifted_pair_and_its_neighbour_are_mended_to_under_a_pixel(flight, se
     for place, status in ((SHIFTED, "kept"), (NEXT, "review")):
         assert true_error(flight.path, flight.ids[place], flight.shots[place]) < 1
         assert flight.pair(place)["status"] == status
+    assert flight.pair(GOOD)["status"] == "kept"
 
 
 def test_dropped_pairs_are_restored_and_mended_from_their_originals(flight, serve, visit):

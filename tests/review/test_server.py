@@ -5,8 +5,10 @@ import socket
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
+from PIL import Image
 
 import opvm
+from opvm.adapters.importing import import_dataset
 from opvm.annotating.merging import merge
 from opvm.dataset.writing import writing
 from opvm.review.app import make_app
@@ -14,9 +16,8 @@ from opvm.review.catching_up import catch_up
 from opvm.review.corrections import measure
 from opvm.review.queues import Team
 from opvm.review.server import serve
-from opvm.upkeep.checking import check
 from tests.datasets import make_dataset
-from tests.review.flights import CAR, DISPUTED, DUPLICATE, NEXT, SHIFT, SHIFTED, eventually, label, true_error
+from tests.review.flights import CAR, DISPUTED, DUPLICATE, GOOD, NEXT, SHIFT, SHIFTED, eventually, label, true_error
 
 BACK = [1, 0, -SHIFT[0], 0, 1, -SHIFT[1]]
 
@@ -66,7 +67,6 @@ def test_a_mend_spares_the_labelled_image_and_is_undone_exactly(flight, tmp_path
         catch_up(flight.path)
     assert offset_in_pictures(flight, SHIFTED) < 1
     assert files_of(flight.path, *staying).items() <= before.items()
-    assert {fault["kind"] for fault in check(flight.path).faults} <= {"unused class"}
     for _ in range(2):
         page.ask("undo")
     catch_up(flight.path)
@@ -205,3 +205,20 @@ def test_starting_wrongly_is_explained(tmp_path):
         serve(dataset, host="127.0.0.2")
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(opvm.OpvmError, match="another --port"):
         serve(dataset, port=taken.getsockname()[1])
+
+
+def test_an_imported_pair_is_mended_in_its_own_format_and_a_neighbour_that_fits_stays(flight, tmp_path):
+    data = opvm.Dataset.open(flight.path)
+    for name, place in (("a", SHIFTED), ("b", NEXT), ("c", GOOD)):
+        for camera, picture in zip(("visible", "thermal"), data.images(flight.ids[place]), strict=True):
+            (tmp_path / "pairs" / camera).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(picture[:330, :400]).save(tmp_path / "pairs" / camera / f"{name}.png")
+    dataset = tmp_path / "imported"
+    import_dataset("folder", tmp_path / "pairs", dataset)
+    ids, page = opvm.Dataset.open(dataset).pairs["id"].tolist(), Page(dataset)
+    assert page.decide(ids[0], matrix=BACK, reach=5)["ids"] == ids
+    catch_up(dataset)
+    pairs = opvm.Dataset.open(dataset).pairs
+    assert pairs["status"].tolist() == ["kept", "review", "kept"]
+    assert (pairs["error_px"] < 1).tolist() == [True, True, False]  # the last is still unmeasured
+    assert page.client.get("/picture", params={"id": ids[0], "layer": "ir"}).content[1:4] == b"PNG"

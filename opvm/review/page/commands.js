@@ -67,7 +67,7 @@ export const GROUPS = {
     stepBack: { keys: ["Backspace"], text: "Remove the last point, or start again", when: mending, run: mend.stepBack },
     saveAll: { keys: ["Shift+Enter"], text: "Save for the neighbours too", when: mending, saves: true, run: () => queue.saveMend(state.reach) },
     save: { keys: ["Enter", "a"], shown: ["Enter"], text: "Save and accept", when: mending, saves: true, run: () => queue.saveMend(0) },
-    cancel: { keys: ["Escape"], text: "Cancel", when: mending, run: mend.cancel },
+    cancel: { keys: ["Escape"], text: "Cancel", when: mending, run: () => queue.goTo(state.place, { afresh: true }) },
   },
 };
 export const COMMANDS = Object.assign({}, ...Object.values(GROUPS));

@@ -35,11 +35,6 @@ export async function begin() {
   if (shown === state.shown) update({ pinned, matrix: IDENTITY, matches: [], half: {}, pointing: false });
 }
 
-export function cancel() {
-  changed({ mend: null, measured: null });
-  measureSoon();
-}
-
 function update(changes) {
   changed({ mend: { ...state.mend, ...changes }, measured: null });
   measureSoon();

@@ -53,7 +53,7 @@ function paintPictures(context, pane, swipe) {
   const thermal = (...rest) => draw(state.palette ? coloured(pictures) : pictures.ir, placed.ir, ...rest);
   if (mode === "thermal") return thermal();
   draw(state.brighten[pictures.light] ? brightened(pictures) : pictures.rgb, placed.rgb, mode === "edges" ? 0.85 : 1);
-  if (mode === "edges") draw(pictures.edges, placed.ir, 0.9);
+  if (mode === "edges") draw(pictures.edges, placed.ir, 0.75);
   if (mode === "blend") thermal(0.5);
   if (mode === "swipe") {
     const x = Math.min(Math.max(pane.x + swipe * pane.width, left), left + width);

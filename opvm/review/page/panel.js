@@ -88,6 +88,6 @@ export function actions() {
   const verdicts = isDropped(pair)
     ? [button("accept", "Restore", "accept"), button("skip", "Leave it")]
     : [button("accept", state.choice ? "Use these" : "Accept", "accept"), button("reject", "Reject", "reject")];
-  if (state.sheet) return [verdicts, button("open", "Open"), button("undo", "Undo"), button("acceptAll", "Accept the rest", "wide")];
+  if (state.sheet) return [verdicts, button("open", "Open"), button("undo", "Undo"), !isDropped(pair) && button("acceptAll", "Accept the rest", "wide")];
   return [verdicts, button("mend", "Mend"), button("undo", "Undo")];
 }

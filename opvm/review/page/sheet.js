@@ -23,7 +23,7 @@ export function drawSheet() {
   const layer = `tile-${mode === "visible" || mode === "thermal" ? mode : "edges"}`;
   if (drawn.sheet !== sheet || drawn.layer !== layer) {
     drawn = { sheet, layer };
-    images = new Map(sheet.tiles.map((pair) => pictureUrl(pair, layer)).map((src) => [src, images.get(src) ?? element("img", { src, alt: "" })]));
+    images = new Map(sheet.tiles.map((pair) => pictureUrl(pair, layer)).map((src) => [src, images.get(src) ?? element("img", { src, alt: "", onerror: (event) => (event.target.style.visibility = "hidden") })]));
     fill($("sheet"), sheet.tiles.map((pair, offset) => tile(pair, sheet.start + offset, images.get(pictureUrl(pair, layer)))));
   }
   [...$("sheet").children].forEach((node, offset) => node.setAttribute("aria-current", sheet.start + offset === place));
