@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from opvm.annotating.batches import Frame
 from opvm.annotating.merging import merge_labels
 from opvm.building.cards import Flight, flights_in, named_flight
 from opvm.building.flights import add_flight
@@ -33,6 +34,7 @@ def build(
     log: PathLike | None = None,
     calib: PathLike | None = None,
     labels: Iterable[PathLike] = (),
+    drawn_on: Frame | None = None,
     recipe: PathLike | None = None,
     rig: str | None = None,
     offset_s: float | None = None,
@@ -78,11 +80,14 @@ def build(
         merged = None
         if labels := list(labels):
             writer.commit()  # a fault in the labels must not cost the pairs
-            merged = merge_labels(writer, labels, classes=plan.class_map, sources=names, progress=progress)
+            merged = merge_labels(
+                writer, labels, classes=plan.class_map, drawn_on=drawn_on, sources=names, progress=progress
+            )
         job.notes += split_pairs(writer, progress=progress).notes if merged else []
         writer.commit()
+        was_decided = writer.pairs["decision"][writer.pairs["source"].isin(names)].notna().any()
         result = summarise(job, names, len(set(writer.pairs["id"]) - before), merged)
-    if not (result.new_pairs == 0 or result.written or result.counts["duplicate"] or result.waiting_for_rig):
+    if not (result.written or result.counts["duplicate"] or result.waiting_for_rig or was_decided):
         raise OpvmError(_nothing_kept(result))
     return result
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
 
+from opvm.arrays import Floats
 from opvm.building.captures import Cameras, Capture
 from opvm.building.job import Job
 from opvm.building.logs import logged
@@ -65,7 +67,7 @@ def sample(
     job.progress("Aligning the clocks", 0, 1)
     guess = Timing(recording.offset_s + rgb.times_s[0] - ir.times_s[0])
     if options.offset_s is None:
-        timing = find_timing(rgb, thermal, guess, rates, lambda: _rough_map(rgb, ir, guess))
+        timing = find_timing(rgb, thermal, guess, rates, partial(_rough_map, rgb, ir, guess))
     else:
         timing = Timing(options.offset_s, method="given", error_s=0)
     job.progress("Aligning the clocks", 1, 1)
@@ -99,7 +101,9 @@ def sample(
         row, moment, velocity = sampled.rows[index], moments[index], complex(velocities[index])
         # Against a visible picture that shows nothing, no moment is wrong.
         row["sync_issue"] = None if is_black else row["sync_issue"]
-        error_s = 0 if is_black or row["sync_issue"] else np.hypot(timing.error_at(ir_times_s[index]), lags_s[index] / 4)
+        error_s = (
+            0 if is_black or row["sync_issue"] else np.hypot(timing.error_at(ir_times_s[index]), lags_s[index] / 4)
+        )
         frames = VideoFrames(spool, row["id"], rgb, moment.rgb_frame, ir, moment.ir_frame)
         lag = velocity * float(lags_s[index]), abs(velocity) * float(error_s)
         sampled.captures.append(Capture(row, Cameras(aircraft, zooms[index]), frames, *lag))
@@ -115,13 +119,13 @@ def _rates(rgb: Footage, ir: Footage, given: float | None) -> list[float]:
     return rates
 
 
-def _rough_map(rgb: Footage, ir: Footage, guess: Timing) -> PointMap | None:
+def _rough_map(rgb: Footage, ir: Footage, guess: Timing, ir_times_s: Floats) -> PointMap | None:
     """With the camera still, frames from about the same time register."""
-    for share in (0.5, 0.1, 0.9):
-        keyframe = int(rgb.keyframes[int(share * len(rgb.keyframes))])
-        partner = int(ir.nearest(guess.to_ir(rgb.times_s[[keyframe]]))[0])
+    for frame, partner in zip(
+        rgb.nearest(guess.to_rgb(ir_times_s)).tolist(), ir.nearest(ir_times_s).tolist(), strict=True
+    ):
         try:
-            found = register(rgb.frame(keyframe).grey(), ir.thermal(ir.frame(partner)))
+            found = register(rgb.frame(frame).grey(), ir.thermal(ir.frame(partner)))
         except OpvmError:
             continue
         if found.verdict != "reject":

@@ -30,7 +30,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             *_columns(_TEXT, "light tags"),
             # What each stage found. The status is derived from these.
             *_columns(_TEXT, "skipped quality_issue duplicate_of registration_issue sync_issue label_issue"),
-            *_columns(_TEXT, "decision decided_by edits"),
+            *_columns(_TEXT, "split_issue decision decided_by edits"),
             *_columns(_TEXT, "labelled_on label_origin label_digest"),
             *_columns(_WHOLE, "label_issue_since width height"),
             *_columns(_TEXT, "rig"),
@@ -59,6 +59,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             ("handed_at", pa.timestamp("us")),
         ]
     ),
+    "thumbnails": pa.schema([("id", _TEXT), ("size", _WHOLE), ("pixels", pa.binary())]),
     "files": pa.schema([*_columns(_TEXT, "source path digest state reason"), *_columns(_WHOLE, "size modified_ns")]),
 }
 

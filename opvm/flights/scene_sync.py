@@ -14,6 +14,7 @@ from opvm.flights.timing import Timing, best_timing
 from opvm.parallel import in_parallel
 
 PointMap = Callable[[Floats], Floats]  # (N, 2) thermal pixels -> visible pixels
+FindMap = Callable[[Floats], PointMap | None]  # registers the cameras at one of these thermal times
 
 _SIDE = 160
 _STRETCHES = 4
@@ -29,9 +30,18 @@ class Activity:
     cells: Floats  # (N, cells), less each cell's trend: a slow change places a thing in space rather than in time
 
 
-def visible_activity(rgb: Footage, ir: ThermalTrace, guess: Timing, ir_to_rgb: PointMap | None) -> Activity | None:
-    """Through the liveliest stretches, on the thermal camera's grid of cells."""
-    liveliness = np.interp(guess.to_ir(rgb.times_s), ir.footage.times_s, ir.activities.mean((1, 2), float), 0, 0)
+def visible_activity(rgb: Footage, ir: ThermalTrace, guess: Timing, find_map: FindMap) -> Activity | None:
+    """Through the liveliest stretches, on the thermal camera's grid of cells.
+
+    Only while the camera is still: under a moving one, a wrong offset just looks like a shifted picture.
+    """
+    is_still = ir.is_still()
+    if not is_still.any():
+        return None
+    ir_to_rgb = find_map(np.quantile(ir.footage.times_s[is_still], [0.5, 0.1, 0.9], method="nearest"))
+    liveliness = np.interp(
+        guess.to_ir(rgb.times_s), ir.footage.times_s, ir.activities.mean((1, 2), float) * is_still, 0, 0
+    )
     length = round(_STRETCH_S / rgb.frame_s)
     stretches = []
     for part in np.array_split(np.arange(len(rgb)), min(_STRETCHES, len(rgb) // length + 1)):
@@ -70,6 +80,7 @@ def by_scene_motion(seen: Activity, ir: ThermalTrace, offsets_s: tuple[float, fl
     """The timing under which things move at the same moments in both, and its strength. None if it is unclear."""
     new, times_s = ir.new_frames, ir.footage.times_s
     usable = (np.diff(times_s[new]) < 0.3) & ~np.array([_is_recoded(ir.footage, index) for index in new[1:]], bool)
+    usable &= ir.is_still()[new[1:]]
     if usable.sum() < 2 * _PARTS:
         return None
     middles_s = ((times_s[new][1:] + times_s[new][:-1]) / 2)[usable]

@@ -5,7 +5,7 @@ from functools import partial
 
 from opvm.flights.camera_sync import by_camera_motion, camera_moves, visible_steps
 from opvm.flights.footage import Footage
-from opvm.flights.scene_sync import PointMap, by_scene_motion, visible_activity
+from opvm.flights.scene_sync import FindMap, by_scene_motion, visible_activity
 from opvm.flights.stacks import Stack
 from opvm.flights.thermal_trace import ThermalTrace
 from opvm.flights.timing import Timing
@@ -17,9 +17,7 @@ _FARTHEST_S = 300.0
 _Found = tuple[float, Timing] | None
 
 
-def find_timing(
-    rgb: Footage, ir: ThermalTrace, guess: Timing, rates: Sequence[float], find_map: Callable[[], PointMap | None]
-) -> Timing:
+def find_timing(rgb: Footage, ir: ThermalTrace, guess: Timing, rates: Sequence[float], find_map: FindMap) -> Timing:
     """Falls back on `guess`. A stack is tried at each of `rates`, and left at the best.
 
     `find_map` registers the two cameras, and is called only if the camera's own motion does not settle it.
@@ -51,7 +49,7 @@ def find_timing(
             steps = visible_steps(rgb, ir, guess, dense=dense)
             if steps and attempt(partial(by_camera_motion, steps, ir), [near, whole]):
                 return best
-    if seen := visible_activity(rgb, ir, best, find_map()):
+    if seen := visible_activity(rgb, ir, best, find_map):
         attempt(partial(by_scene_motion, seen, ir), [near])
     return best
 

@@ -14,6 +14,7 @@ from opvm.progress import Progress, counting
 
 _SIDE = 110
 _STEP_S = 1 / 14  # the camera is followed about this often
+_STILL_WIDTHS = 0.015
 _ANCHOR_STEPS = 5
 _ANCHOR_REACH = np.array([0.2, 0.15, 0.03, 0.03])
 
@@ -55,6 +56,13 @@ class ThermalTrace:
         path_s, places, _ = self.path()
         before, after = (np.interp(times_s + lag, path_s, places[:, 0] + 1j * places[:, 1]) for lag in (-0.05, 0.05))
         return np.asarray((after - before) / 0.1 * self.footage.size_wh[0])
+
+    def is_still(self) -> Mask:
+        """For each frame, whether the camera stays put for a second either way."""
+        path_s, places, _ = self.path()
+        around_s = self.footage.times_s[:, None] + np.linspace(-1, 1, 9)
+        travel = [np.ptp(np.interp(around_s, path_s, axis), axis=1) for axis in places.T]
+        return np.asarray(np.max(travel, 0) < _STILL_WIDTHS)
 
     def is_lively(self, time_s: float, reach_s: float) -> bool:
         """Whether the camera or anything in view moves within this long of a moment."""

@@ -13,9 +13,9 @@ from opvm.registration.transform import Transform
 from opvm.registration.views import Views
 
 # Searching real pictures of different places gives evidence of up to 25, and a simulated town of identical roads
-# up to 90, but mostly from lines and with many corners that disagree.
+# far more, but mostly from lines and with many corners that disagree.
 CLEAR_EVIDENCE = 60
-_OVERWHELMING_EVIDENCE = 200
+_STOP_SEARCH_EVIDENCE = 90
 _FIRM_EVIDENCE, _FIRM_LEAD = 40, 25
 _USABLE_EVIDENCE, _USABLE_LEAD = 16, 10
 _SLACKS = {COARSE: np.array([3, 2, 1.2, 0.6, 0.3]), MIDDLE: np.array([1.5, 0.8, 0.3]), FINE: np.array([1, 0.4, 0.2])}
@@ -55,9 +55,8 @@ class Match:
 
     @property
     def is_convincing(self) -> bool:
-        if self.evidence >= _OVERWHELMING_EVIDENCE:
-            return self.agreement >= 0.62
-        return self.agreement >= (0.68 if self.corner_share >= 0.48 else 0.82)
+        """A chance match is mostly of lines, and many of its corners disagree. Much evidence excuses some of both."""
+        return self.agreement + self.corner_share / 2 >= max(1.06 - self.evidence / 2000, 0.85)
 
 
 def follow(views: Views, start: Transform, prior: Knowledge) -> Match | None:
@@ -90,7 +89,7 @@ def search(views: Views, sweeps: Sequence[Sweep]) -> Match | None:
 
 
 def _is_clear(match: Match) -> bool:
-    return match.evidence >= CLEAR_EVIDENCE and match.is_convincing
+    return match.evidence >= _STOP_SEARCH_EVIDENCE and match.is_convincing
 
 
 def _is_near(one: Transform, other: Transform, share_of_width: float) -> bool:

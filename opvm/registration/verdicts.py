@@ -13,7 +13,7 @@ from opvm.progress import Progress, silent
 from opvm.registration.fitting import Knowledge
 from opvm.registration.measuring import Match
 from opvm.registration.rig import Placed, Rig, place, solve_rig
-from opvm.registration.surveying import Measurement, Cluster, Shot, nearest_cluster, survey
+from opvm.registration.surveying import Cluster, Measurement, Shot, nearest_cluster, survey
 from opvm.registration.transform import Transform
 
 Verdict = Literal["pass", "review", "reject"]
@@ -54,7 +54,9 @@ class Registration:
         """Allow for camera motion between the two exposures. A pair's own tie points have done so already."""
         if self.tie_points or self.transform is None or self.verdict == "reject":
             return self
-        return replace(self, transform=self.transform.shifted(lag_px), error_px=float(np.hypot(self.error_px, error_px)))
+        return replace(
+            self, transform=self.transform.shifted(lag_px), error_px=float(np.hypot(self.error_px, error_px))
+        )
 
     def limited_to(self, limit_px: float) -> "Registration":
         if self.verdict != "pass" or self.error_px < limit_px:
@@ -96,7 +98,9 @@ def register_shots(
             # A search always finds some pose, if only one where a few lamps fit. That is no cause to leave a rig.
             is_stray = match and match.searched and (found.is_blind or (rigs and not near and not match.is_convincing))
             if match and match.is_usable and not is_stray:
-                results[index] = _weak(found, match, rig_of[id(near)] if near else None if match.searched else found.lent)
+                results[index] = _weak(
+                    found, match, rig_of[id(near)] if near else None if match.searched else found.lent
+                )
             else:
                 results[index] = _unmatched(found, rigs)
     limits_px = [ERROR_LIMIT_PX] * len(shots) if limits_px is None else limits_px

@@ -6,20 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from opvm.arrays import Pixels
 from opvm.curation.batches import for_each
 from opvm.curation.glances import View, shrunk, view_side
 from opvm.curation.hashes import SIDE, is_flat, thumbnail
-from opvm.dataset.tables import SCHEMAS
 from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError
 from opvm.imaging.stills import read_visible
 from opvm.progress import Progress
 
 THUMBNAILS = "thumbnails"
-SCHEMAS.setdefault(THUMBNAILS, pa.schema([("id", pa.string()), ("size", pa.int64()), ("pixels", pa.binary())]))
 _USUAL_SIDE = 640
 
 

@@ -128,8 +128,6 @@ def _assign(writer: Writer, pairs: pd.DataFrame, places: Places, shares: Floats,
         id_: {"split": NAMES[number], "split_issue": issue or None, "group": group}
         for id_, number, issue, group in zip(*columns, strict=True)
     }
-    if "split_issue" not in writer.pairs:
-        writer.set_table("pairs", writer.pairs.assign(split_issue=None))
     writer.update_pairs(changes)
     return {id_: change["split_issue"] for id_, change in changes.items() if change["split_issue"]}
 

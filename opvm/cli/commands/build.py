@@ -23,6 +23,7 @@ def _tags(_context: click.Context, _option: click.Parameter, words: tuple[str, .
 @click.option("--log", type=EXISTING, help="A flight log for the videos.")
 @click.option("--calib", type=EXISTING, help="A rig file from `opvm calibrate`, or a ROS or OpenCV calibration.")
 @click.option("--labels", type=EXISTING, multiple=True, help="An annotator's labels to merge. Repeat it for more.")
+@click.option("--drawn-on", type=click.Choice(["pair", "raw-visible", "raw-thermal"]), help="As for `opvm merge`.")
 @click.option("--recipe", metavar="FILE", help="Settings: a file, or a name such as opvm-vird.")
 @click.option("--rig", metavar="NAME", help="Names the aircraft, so that its dark flights can borrow its rig.")
 @click.option("--offset", "offset_s", type=float, metavar="SECONDS", help="How much later the thermal video starts.")
