@@ -63,6 +63,8 @@ def write_lists(folder: Path, pairs: pd.DataFrame, classes: Sequence[str]) -> No
         for split in layout.SPLITS
     }
     lists = {split: layout.list_path(split) for split in layout.SPLITS}
+    if not texts[lists["val"]] and texts[lists["test"]]:  # as in LLVIP and VEDAI; Ultralytics needs a val set
+        lists["val"] = lists["test"]
     texts[layout.DATA_YAML] = to_yaml({**lists, "names": dict(enumerate(classes))})
     for name, text in texts.items():
         if not (folder / name).is_file() or (folder / name).read_bytes() != text.encode():

@@ -1,11 +1,13 @@
 """Which source files a dataset has seen, known by their content."""
 
+import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from opvm.dataset.manifest import Source
+from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
 from opvm.flights.content import file_digest
 from opvm.parallel import in_parallel
@@ -61,7 +63,7 @@ def record_files(
         for path, (state, reason) in states.items()
     ]
     files = writer.table("files")
-    is_again = files["path"].isin([row["path"] for row in rows]) | (files["state"] != "used")
+    is_again = among(files["path"], [row["path"] for row in rows]) | (files["state"] != "used")
     outdated = (files["source"] == source) & is_again
     if set(files[outdated].fillna({"digest": "", "modified_ns": 0})[_COMPARED].itertuples(False, None)) != {
         tuple(row.get(column, 0 if column == "modified_ns" else "") for column in _COMPARED) for row in rows
@@ -71,7 +73,10 @@ def record_files(
 
 def relative_to_source(writer: Writer, source: str, path: Path) -> str:
     """A path as the tables hold it: text that is valid Unicode, whatever bytes the file's name has."""
-    root, path = Path(writer.manifest.sources[source].location), path.absolute()
+    location = writer.manifest.sources[source].location
+    if (text := str(path)).startswith(location + os.sep):  # as below, in a tenth of the time
+        return as_text(text[len(location) + 1 :].replace(os.sep, "/"))
+    root, path = Path(location), path.absolute()
     return as_text((path.relative_to(root) if path.is_relative_to(root) else path).as_posix())
 
 
