@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from opvm.errors import BadFileError
 from opvm.shipped import find_file
 from opvm.yaml_files import read_yaml, validated
 
@@ -40,7 +41,7 @@ class TrainingRecipe(BaseModel):
     batch: int = Field(default=16, ge=1, le=4096)
     seed: int = Field(default=0, ge=0, lt=2**32)
     runs: int = Field(default=3, ge=1, le=100)  # seeds in a comparison
-    optimiser: Literal["adamw", "sgd"] = "adamw"
+    optimiser: Annotated[Literal["adamw", "sgd"], BeforeValidator(lambda name: str(name).lower())] = "adamw"
     learning_rate: float = Field(default=0.002, gt=0)
     final_rate_share: Share = 0.01
     momentum: float = Field(default=0.9, gt=0, lt=1)
@@ -71,6 +72,8 @@ def training_recipe(
     if name is not None:
         path = find_file(name, "pipelines")
         stated = validated(TrainingRecipe, read_yaml(path), path).model_dump(exclude_unset=True)
+        if not stated:
+            raise BadFileError(path, "it has no settings", "Check that it is the right file")
         recipe = TrainingRecipe(**recipe.model_dump() | stated)
     given = {key: value for key, value in changes.items() if value is not None}
     return validated(TrainingRecipe, recipe.model_dump() | given, Path("The options"))

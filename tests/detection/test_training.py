@@ -85,6 +85,7 @@ def test_mixed_precision_trains_the_model_with_the_fft_and_the_scan(tiny, tmp_pa
         ({"epochs": 0}, "epochs"),
         ({"epoch": 3}, "epoch: Extra"),
         ({"recipe": "opvm-vird"}, "opvm-vird.yaml"),
+        ({"optimiser": "Lion"}, "adamw"),
         ({"init": __file__}, "no plain state dict"),
     ],
 )
