@@ -66,6 +66,7 @@ if __name__ == "__main__":
             print(
                 f"{minutes:g} min: {result['counts']['kept']} of {result['pairs']} kept in {building_s:.0f} s, "
                 f"{building_s / decoding_s:.2f} times decoding; peak {peak_mb:.0f} MB; "
-                f"offset {result['timings'][0]['offset_s']:.3f} s for {flight.offset_s}; again {build(card, dataset)[1]:.1f} s",
+                f"offset {result['timings'][0]['offset_s']:.3f} s for {flight.offset_s}; "
+                f"again {build(card, dataset)[1]:.1f} s",
                 flush=True,
             )

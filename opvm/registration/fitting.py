@@ -42,7 +42,7 @@ class Knowledge:
 
     def blurred(self, covariance: Floats) -> "Knowledge":
         """What this says about parameters that differ from these by `covariance`."""
-        fading = np.linalg.inv(np.eye(len(covariance)) + self.information @ covariance)
+        fading = np.linalg.inv(np.eye(covariance.shape[-1]) + self.information @ covariance)
         return Knowledge(fading @ self.information, (fading @ self.pull[..., None])[..., 0])
 
 

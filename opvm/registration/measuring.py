@@ -103,17 +103,17 @@ def _refine(views: Views, start: Transform, prior: Knowledge, to_beat: float = 0
     coarser: Ties | None = None
     for stage in (COARSE, MIDDLE, FINE):
         unit = step * stage.pooling
-        for _ in range(3):
+        for attempt in range(3):
+            moved = transform.farthest_from(level.transform) / (unit * stage.reach)
+            if attempt and moved < 0.7:  # the ties were all within reach
+                break
+            if moved > 0.5:
+                level = views.warped(transform, step)
             ties = match(level, stage)
             found = fit(ties + coarser if coarser else ties, transform, prior, _SLACKS[stage] * unit)
             transform = found.transform
             if not transform.is_plausible() or found.evidence < to_beat * (0.04 if stage is COARSE else 0.15):
                 return None
-            moved = transform.farthest_from(level.transform) / unit
-            if moved > 1:  # more than the next stage, whose pixels are half as large, is sure to reach
-                level = views.warped(transform, step)
-            if moved < 0.6 * stage.reach:
-                break
         coarser = found.ties
     return found
 

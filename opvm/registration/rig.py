@@ -1,6 +1,6 @@
 """A rig: what all pairs from two cameras at one zoom have in common, and how much they differ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,8 +76,8 @@ def lent_rig(transforms: Sequence[Transform], errors_px: Sequence[float], pairs:
     return Rig(transform, covariance, _play(_USUAL_PLAY, transform), error, pairs)
 
 
-def solve_rig(matches: Sequence[Match]) -> tuple[Rig, list[Placed]]:
-    """Solve the rig and its play by expectation-maximisation, and then each pair's small correction."""
+def solve_rig(matches: Sequence[Match]) -> tuple[Rig, Iterator[Placed]]:
+    """Solve the rig and its play by expectation-maximisation, and on demand each pair's small correction."""
     reference = max(matches, key=lambda match: match.evidence).transform
     own = Knowledge(
         np.array([match.knowledge.information for match in matches]), np.array([m.knowledge.pull for m in matches])
@@ -99,25 +99,24 @@ def solve_rig(matches: Sequence[Match]) -> tuple[Rig, list[Placed]]:
     # The error is judged as if those terms were free: a lens may well bend where no tie point lies.
     cautious = footage + any_rig(reference)
     transform = reference.with_parameters(whole.mean)
-    placed = []
-    for match, information, pull in zip(matches, told.information, told.pull, strict=True):
-        its_part = Knowledge(information, pull)
-        placed.append(place(match, whole - its_part, (cautious - its_part).covariance, play))
-
-    count = len(matches)
-    scatter = _scatter(transform, [pair.transform for pair in placed])
+    parts = map(Knowledge, told.information, told.pull)
+    placed = (
+        place(match, whole - its_part, (cautious - its_part).covariance, play)
+        for match, its_part in zip(matches, parts, strict=True)
+    )
+    scatter = _scatter(transform, [reference.with_parameters(parameters) for parameters in each.mean])
     misfit = np.median([match.held_out_px for match in matches])
     error = float(np.linalg.norm([scatter, misfit, spread_px(transform, cautious.covariance)]))
     evidence = float(np.median([match.evidence for match in matches]))
-    return Rig(transform, cautious.covariance, play, error, count, evidence), placed
+    return Rig(transform, cautious.covariance, play, error, len(matches), evidence), placed
 
 
 def place(match: Match, rig: Knowledge, rig_covariance: Floats, play: Floats) -> Placed:
     """Weigh a pair's own match against what the other pairs say of its rig."""
     slip = widest_play(match.transform)
-    choices = [(play, 0.0), (4 * play, -2.0), (play + slip / 16, -4.0), (play + slip, -5.0)]
     # Play has a long tail: a pair that clearly slipped is not pulled back.
-    play = max(choices, key=lambda choice: choice[1] + _log_likelihood(match, rig.blurred(choice[0])))[0]
+    plays, log_odds = np.array([play, 4 * play, play + slip / 16, play + slip]), np.array([0, -2, -4, -5])
+    play = plays[(log_odds + _log_likelihood(match, rig.blurred(plays))).argmax()]
     transform = match.transform.with_parameters((match.knowledge + rig.blurred(play)).mean)
     covariance = np.linalg.inv(match.knowledge.information + np.linalg.inv(rig_covariance + play))
     return Placed(transform, float(np.hypot(match.held_out_px, spread_px(transform, covariance))))
@@ -129,14 +128,14 @@ def _scatter(mean: Transform, seen: Sequence[Transform]) -> float:
     return float(np.sqrt((squares * (len(seen) + 1) / len(seen) + 1) / max(len(seen) - 1, 1)))
 
 
-def _log_likelihood(match: Match, prior: Knowledge) -> float:
-    """Of the match's ties under a prior, up to a constant."""
+def _log_likelihood(match: Match, priors: Knowledge) -> Floats:
+    """Of the match's ties under each prior, up to a constant."""
 
-    def log_mass(knowledge: Knowledge) -> float:
-        pull = knowledge.pull - knowledge.information @ match.transform.parameters
-        return float(pull @ np.linalg.solve(knowledge.information, pull) - np.linalg.slogdet(knowledge.information)[1])
+    def log_mass(knowledge: Knowledge) -> Floats:
+        about = Knowledge(knowledge.information, knowledge.pull - knowledge.information @ match.transform.parameters)
+        return np.asarray((about.pull * about.mean).sum(-1) - np.linalg.slogdet(about.information)[1])
 
-    return (log_mass(match.knowledge + prior) - log_mass(prior)) / 2
+    return (log_mass(match.knowledge + priors) - log_mass(priors)) / 2
 
 
 def _play(sigma: Floats, transform: Transform) -> Floats:

@@ -58,7 +58,7 @@ def candidates(views: Views, sweep: Sweep) -> list[Candidate]:
     chosen: list[Candidate] = []
     for score, *pose in sorted(peaks, key=lambda peak: -peak[0])[: 6 * _CANDIDATES]:
         found = Transform.similarity(views.ir_size_wh, views.rgb_size_wh, *pose)
-        if all(found.distance_to(other.transform) > 0.035 * ir_size.max() for other in chosen) and found.is_plausible():
+        if all(other.transform.distance_to(found) > 0.035 * ir_size.max() for other in chosen) and found.is_plausible():
             chosen.append(Candidate(score, found))
     return chosen[:_CANDIDATES]
 

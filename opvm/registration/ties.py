@@ -12,6 +12,7 @@ from opvm.registration.transform import HALF_PIXEL, Transform
 from opvm.registration.views import Level
 
 _FLOOR_PX = 0.35  # an edge never lies at quite the same place in both spectra
+_PATCHES_IN_CACHE = 48
 _FULL_CORRELATION = 0.6  # a higher one comes from a single bold edge, and is no surer
 
 
@@ -98,24 +99,33 @@ def _feature_points(level: Level, patch: int, spacing: int) -> tuple[Indices, In
 def _correlations(level: Level, ys: Indices, xs: Indices, patch: int, reach: int) -> Floats:
     """(N, 2 reach + 1, 2 reach + 1): each thermal patch's normalised correlation with the visible field around it."""
     window, span = patch + 2 * reach, 2 * reach + 1
-    if not len(ys):
-        return np.zeros((0, span, span), np.float32)
-    patches = sliding_window_view(level.ir, (patch, patch))[ys, xs]
+    surfaces = np.empty((len(ys), span, span), np.float32)
+    if len(ys):
+        patches = sliding_window_view(level.ir, (patch, patch))
+        windows = sliding_window_view(np.pad(level.rgb, reach), (window, window))
+        for start in range(0, len(ys), _PATCHES_IN_CACHE):
+            some = slice(start, start + _PATCHES_IN_CACHE)
+            surfaces[some] = _correlate(patches[ys[some], xs[some]], windows[ys[some], xs[some]])
+    return surfaces
+
+
+def _correlate(patches: Complexes, windows: Complexes) -> Floats:
+    """Overwrites both."""
+    patch, window = patches.shape[1], windows.shape[1]
+    span = window - patch + 1
     patches -= patches.mean((1, 2), keepdims=True)
-    windows = sliding_window_view(np.pad(level.rgb, reach), (window, window))[ys, xs]
     # Sums over every patch-sized box of a window, as products with a band matrix.
     band = (np.tri(span, window, patch - 1) - np.tri(span, window, -1)).astype(np.float32)
-    real, imag = np.ascontiguousarray(windows.real), np.ascontiguousarray(windows.imag)
-    energy = (
-        band @ (real * real + imag * imag) @ band.T
-        - ((band @ real @ band.T) ** 2 + (band @ imag @ band.T) ** 2) / patch**2
-    )
-    flat = patches.view(np.float32).reshape(len(ys), -1)
+    parts = windows.view(np.float32)
+    totals = (band @ parts).view(np.complex64) @ band.T.astype(np.complex64)
+    energy = band @ np.square(parts) @ band.T.repeat(2, 0) - abs(totals) ** 2 / patch**2
+    flat = patches.view(np.float32).reshape(len(patches), -1)
     energy *= np.einsum("ij,ij->i", flat, flat)[:, None, None]
     product = fft.fft2(windows, overwrite_x=True)
-    product *= np.conjugate(fft.fft2(patches, (window, window)))
+    spectra = fft.fft2(patches, (window, window))
+    product *= np.conjugate(spectra, out=spectra)
     sums = fft.ifft(fft.ifft(product, axis=1, overwrite_x=True)[:, :span], axis=2)[:, :, :span].real
-    return sums / np.sqrt(np.maximum(energy, 0) + 1e-2)
+    return np.asarray(sums / np.sqrt(np.maximum(energy, 0) + 1e-2))
 
 
 def _peaks(surfaces: Floats) -> Complexes:

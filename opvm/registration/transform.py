@@ -180,13 +180,17 @@ class Transform:
         points = self.common_points
         if len(points) < 16:
             return False
-        here = self.forward(points)
+        here = self._common_images
         area = ((self.forward(points + 1) - here).conj() * (self.forward(points + 1j) - here)).imag / self.scale**2
         return bool(area.min() > 0.25 and area.max() < 6)
 
+    @cached_property
+    def _common_images(self) -> Complexes:
+        return self.forward(self.common_points)
+
     def _gaps(self, other: "Transform") -> Floats:
         points = self.common_points
-        return abs(self.forward(points) - other.forward(points)) / self.scale if len(points) else np.array([np.inf])
+        return abs(self._common_images - other.forward(points)) / self.scale if len(points) else np.array([np.inf])
 
     def _terms(self) -> list[complex]:
         return [complex(real, imag) for real, imag in self.parameters.reshape(-1, 2).tolist()]

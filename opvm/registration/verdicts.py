@@ -140,7 +140,7 @@ def _weak(found: Measurement, match: Match, rig: Rig | None) -> Registration:
     doubt = "another position matches nearly as well" if match.ambiguous else "few tie points agree"
     doubt = "it lies far from its flight's rig" if match.is_firm else doubt
     if rig is None:
-        return _own(match, solve_rig([match])[1][0], None, doubt)
+        return _own(match, next(solve_rig([match])[1]), None, doubt)
     pair = place(match, Knowledge.around(rig.transform.parameters, rig.covariance), rig.covariance, rig.play)
     steady = rig.pairs >= PAIRS_TO_VOUCH and rig.error_px < ERROR_LIMIT_PX
     # Two different views along one road match a little too, so only a dim picture is excused for matching so little.
