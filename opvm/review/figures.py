@@ -19,7 +19,7 @@ from opvm.review import charts
 from opvm.review.pictures import read_small
 
 _Row = dict[str, Any]
-_EXAMPLES, _EXAMPLE_WIDTH = 3, 480
+_EXAMPLES, _EXAMPLE_WIDTH = 3, 280
 _MOST_TRACKS, _MOST_CAUSES = 24, 3
 _BOX_SIDES = {"under 16 px": 16, "16 to 32": 32, "32 to 96": 96, "96 and over": np.inf}
 

@@ -14,16 +14,16 @@ from opvm.imaging.resizing import resized
 from opvm.imaging.stills import read_visible
 from opvm.registration.overlays import edges, thermal_edges
 
-_TILE_WIDTH = 400
+_TILE_WIDTH = 280
 _EDGE_BGR = (255, 240, 0)
 
 
 def read_small(folder: Path, pair: Mapping[str, Any], width: int) -> tuple[Pixels, Pixels]:
-    """Both pictures, at most this wide. JPEG decodes quicker at a half, a quarter or an eighth."""
+    """Both pictures, up to twice this wide. JPEG decodes quicker at a half, a quarter or an eighth."""
     shrink = next((step for step in (8, 4, 2) if (pair["width"] or 0) >= step * width), 1)
     rgb = read_visible(stored_file(folder, pair["rgb_path"]), shrink=shrink)
     ir = read_visible(stored_file(folder, pair["ir_path"]), grey=True, shrink=shrink)
-    width = min(width, rgb.shape[1])
+    width = width if rgb.shape[1] >= 2 * width else rgb.shape[1]
     size = width, max(round(rgb.shape[0] * width / rgb.shape[1]), 1)
     return resized(rgb, size), resized(ir, size)
 

@@ -9,6 +9,7 @@ import threading
 import webbrowser
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import uvicorn
@@ -55,6 +56,7 @@ def serve(
         app = make_app(Path(dataset), Team(named, overlap), reviewer=first_name, token=token)
         gc.freeze()  # or the collector walks every decision ever made, in the middle of a key press
         on_ready(f"http://{socket.gethostname() if is_open else address}{rest}")
+        threading.Thread(target=import_module, args=["opvm.review.pictures"], daemon=True).start()  # OpenCV
         config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=5)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
