@@ -1,11 +1,11 @@
 """One camera's frames in order of time: a video file, a TIFF stack or numbered pictures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -13,10 +13,6 @@ import numpy as np
 from opvm.arrays import Floats, Indices, Pixels, Size
 from opvm.errors import BadFileError
 from opvm.imaging.palettes import Palette, find_palette
-from opvm.parallel import in_parallel
-
-Result = TypeVar("Result")
-_FRAMES_A_TASK = 48
 
 
 class Frame(Protocol):
@@ -72,7 +68,7 @@ class Footage(ABC):
         """How many frames before each must be decoded to reach it."""
         return indices - self.keyframes[np.maximum(np.searchsorted(self.keyframes, indices, "right") - 1, 0)]
 
-    def tasks(self, indices: Iterable[int], size: int = _FRAMES_A_TASK) -> list[list[int]]:
+    def tasks(self, indices: Iterable[int], size: int) -> list[list[int]]:
         """Rising frame numbers, cut only where decoding can start afresh, so that no frame is decoded twice."""
         wanted = np.fromiter(indices, int)
         tasks: list[list[int]] = []
@@ -83,11 +79,6 @@ class Footage(ABC):
             tasks[-1].append(index)
             last_start = start
         return tasks
-
-    def map(self, work: Callable[[int, Frame], Result], indices: Iterable[int]) -> Iterator[Result]:
-        """`work` on each of these frames, on all cores."""
-        for done in in_parallel(lambda task: [work(*read) for read in self.read(task)], self.tasks(indices, 4)):
-            yield from done
 
     def thermal(self, frame: Frame, *, quick: bool = False) -> Pixels:
         """A frame's values with hot high, taking this as a thermal camera's footage."""
