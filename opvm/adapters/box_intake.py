@@ -9,14 +9,14 @@ from opvm.adapters.intake import Taken
 from opvm.adapters.offers import Offer
 from opvm.dataset.sources import as_text
 from opvm.errors import OpvmError
-from opvm.labels.boxes import Box, ImageLabels, box_from_polygon, clip_boxes, in_crop
+from opvm.labels.boxes import Box, ImageLabels, clip_boxes, in_crop, upright
 from opvm.labels.class_maps import ClassMap
 
-NO_PAIR = "its image is in no pair"
+NO_PAIR, OUTSIDE = "its image is in no pair", "the box lies outside the image"
 
 _HARMLESS = {"the size is zero"}
 # A public set's own faults are part of its published scores. Any other bad row may hide an object.
-_HARMLESS_IN_PUBLIC = _HARMLESS | {"the object is a point", "the object has no box", "the box lies outside the image"}
+_HARMLESS_IN_PUBLIC = _HARMLESS | {"the object is a point", "the object has no box", OUTSIDE}
 
 
 @dataclass
@@ -59,7 +59,7 @@ class BoxIntake:
         if labels.size_wh and labels.size_wh != size:
             if orientation > 4 and labels.size_wh == size[::-1]:  # drawn in a tool that ignores EXIF rotation
                 labels = labelling.read(labels.size_wh)
-                boxes = [_turned(box, orientation) for box in labels.boxes]
+                boxes = [upright(box, orientation) for box in labels.boxes]
             elif labels.size_wh == other and not self._offer.crops:
                 labels = labelling.read(other)
                 boxes = labels.boxes
@@ -79,7 +79,7 @@ class BoxIntake:
         clipped = clip_boxes(named)
         self.tally.clipped += clipped.clipped
         if clipped.outside:
-            self.tally.dropped["the box lies outside the image"] += clipped.outside
+            self.tally.dropped[OUTSIDE] += clipped.outside
         for row in labels.bad_rows:
             self.tally.dropped[row.cause] += 1
             self.tally.bad_rows.append(str(row))
@@ -115,12 +115,3 @@ class BoxIntake:
             target = self._spelling[target]
         self._targets[name] = target
         return target
-
-
-def _turned(box: Box, orientation: int) -> Box:
-    """From the stored picture onto the upright one, for the EXIF orientations that swap width and height."""
-    points = box.corner_pixels((1, 1))
-    xs = [1 - x if orientation in (7, 8) else x for x in points[::2]]
-    ys = [1 - y if orientation in (6, 7) else y for y in points[1::2]]
-    turned = box_from_polygon(box.label, [value for point in zip(ys, xs, strict=True) for value in point])
-    return turned if box.corners else turned._replace(corners=None)

@@ -12,11 +12,11 @@ from opvm.adapters.selection import Item
 from opvm.dataset.disk import link_anew
 from opvm.errors import BadFileError, OpvmError
 from opvm.imaging.encoding import lossless
-from opvm.imaging.stills import read_visible
 from opvm.imaging.stripping import stripped
 from opvm.imaging.vetting import PNG_START
 from opvm.parallel import in_parallel
 from opvm.progress import Progress
+from opvm.upkeep.stored import RESTORE, read_stored
 
 Result = TypeVar("Result")
 
@@ -58,12 +58,12 @@ class Delivery:
         try:
             data = path.read_bytes()
         except FileNotFoundError as error:
-            raise BadFileError(path, "it is missing", "Restore it, or reject its pair with `opvm review`") from error
+            raise BadFileError(path, "it is missing", RESTORE) from error
         bare, suffix = stripped(data), ".png" if data.startswith(PNG_START) else ".jpg"
         if bare is not None and (suffix == ".png" or not as_png):
             chosen = data if self.keep_metadata else bare
             return Image(path, suffix, chosen, chosen is data)
-        pixels = read_visible(path)
+        pixels = read_stored(path)
         is_grey = not cv2.absdiff(pixels[..., :2], pixels[..., 1:]).any()
         encoded, suffix = lossless(pixels[..., 0] if is_grey else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
         return Image(path, suffix, encoded, False)

@@ -64,7 +64,9 @@ def export(
             delivery = Delivery(stage, output.resolve(), len(selection.pairs), keep_metadata, link, progress)
             import_module(f"opvm.adapters.trainers.{layout.module}").write(selection, delivery, **layout.options)
     splits, labels = selection.pairs["split"].fillna(UNSPLIT), selection.boxes["label"]
-    if is_for_training and (unused := [name for name in selection.classes if name not in set(labels.unique())]):
+    used = set(labels.unique())
+    unused = [name for name in selection.classes if name not in used]
+    if unused and (is_for_training or (used and layout.takes == "kept")):
         selection.notes.append(f"No box has the class {', '.join(unused)}. Choose the classes with --class.")
     return Exported(
         output=output,

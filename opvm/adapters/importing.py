@@ -14,12 +14,12 @@ from opvm.adapters.outcome import Imported, by_reason, count_splits
 from opvm.adapters.recording import Recorder
 from opvm.dataset.manifest import Manifest
 from opvm.dataset.settings import read_recipe
-from opvm.dataset.status import WRITTEN
 from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer, writing
 from opvm.errors import OpvmError
 from opvm.labels.class_maps import ClassMap, read_class_map
 from opvm.progress import Progress, silent
+from opvm.upkeep.own_splits import due_a_split, set_own_split, with_own_split
 
 KINDS = ("folder", "flir", "m3fd", "vedai", "dronevehicle", "llvip")
 
@@ -80,8 +80,7 @@ def import_dataset(
             from opvm.adapters.registering import take_unaligned
 
             take_unaligned(writer, offer, recorder, progress)
-        if split:
-            _split_if_unsplit(writer, offer, recorder, progress)
+        _settle_split(writer, offer, recorder, split, progress)
         return _outcome(writer, offer, recorder, boxes)
 
 
@@ -165,28 +164,25 @@ def _take_aligned(writer: Writer, offer: Offer, recorder: Recorder, link: bool, 
         raise OpvmError(f"None of the {len(batch):,} pairs in {offer.root} can be imported. The first is {first}.")
 
 
-def _split_if_unsplit(writer: Writer, offer: Offer, recorder: Recorder, progress: Progress) -> None:
+def _settle_split(writer: Writer, offer: Offer, recorder: Recorder, is_wanted: bool, progress: Progress) -> None:
     """Labelled pairs that come with no split get one, so that the dataset trains as it is."""
-    has_own_split = any(pair.split for pair in offer.pairs)
-    if has_own_split and recorder.is_split_otherwise:
+    source = writer.manifest.sources[recorder.source]
+    if recorder.is_split_otherwise:
         offer.notes.append(
             "The dataset has split these pairs differently. They stay so, and new ones follow their ground."
         )
-    elif has_own_split:
-        return
+        set_own_split(source, None if is_wanted else "user")
+    elif any(pair.split for pair in offer.pairs):
+        set_own_split(source, "official" if offer.is_public else "user")
+    elif recorder.source not in with_own_split(writer.manifest, "official"):
+        set_own_split(source, None if is_wanted else "user")
     pairs = writer.pairs
-    waiting = pairs["split"].isna() & pairs["label_origin"].notna() & pairs["status"].isin(WRITTEN)
-    if not (waiting & (pairs["source"] == recorder.source)).any():
-        return
-    from opvm.upkeep.splitting import split_pairs
+    if due_a_split(pairs[pairs["source"] == recorder.source], writer.manifest, is_asked=False).any():
+        from opvm.upkeep.splitting import split_pairs
 
-    # What another source's own split leaves out stays out.
-    others = pairs[waiting & (pairs["source"] != recorder.source)]
-    notes = split_pairs(writer, progress=progress).notes
-    as_before = zip(others["id"], others["group"], strict=True)
-    writer.update_pairs({id_: {"split": None, "split_issue": None, "group": group} for id_, group in as_before})
+        offer.notes.append("The split is opvm's own. It keeps pairs that show the same ground together.")
+        offer.notes += split_pairs(writer, progress=progress).notes
     writer.commit()
-    offer.notes += ["The split is opvm's own. It keeps pairs that show the same ground together.", *notes]
 
 
 def _outcome(writer: Writer, offer: Offer, recorder: Recorder, intake: BoxIntake) -> Imported:

@@ -1,6 +1,7 @@
 """A dataset's records without positions, serial numbers and people's names.
 
-Only what is listed here goes out, so that a column or key that is added later stays private.
+Only what is listed here goes out, so that a column or key that is added later stays private. `edits` is not
+listed, since it holds error messages with paths.
 """
 
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ import pandas as pd
 
 from opvm.dataset.manifest import Manifest, Source, StoredRig
 from opvm.dataset.tables import new_table
+from opvm.upkeep import own_splits
 
 SOMEONE = "a reviewer"
 
@@ -20,6 +22,7 @@ _PUBLIC_COLUMNS = """
     rgb_height ir_width ir_height ir_file_width ir_file_height radiometric_path preview_path ir_low ir_high content
     rgb_frame ir_frame sequence rgb_correction split_issue
 """
+_PUBLIC_DETAILS = ("choices", "class_map", own_splits.KEY)
 _DISPUTED_LABELS = "its labels are in doubt"
 
 
@@ -28,8 +31,9 @@ def public_pairs(pairs: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
     public["rig"] = pairs["rig"].map(_rig_names(manifest))
     public["label_issue"] = pairs["label_issue"].mask(pairs["label_issue"].notna(), _DISPUTED_LABELS)
     is_about_labels = (pairs["reason"] == pairs["label_issue"]).fillna(False)
-    is_decided = pairs["decision"].notna() & pairs["reason"].str.match("(rejected|accepted) by |reviewers disagree")
-    public["reason"] = pairs["reason"].mask(is_about_labels, _DISPUTED_LABELS).mask(is_decided, f"decided by {SOMEONE}")
+    # A decided pair's reason has names, or the paths in the message of a mend that failed.
+    reasons = pairs["reason"].mask(pairs["decision"].notna(), f"decided by {SOMEONE}")
+    public["reason"] = reasons.mask(is_about_labels, _DISPUTED_LABELS)
     for column in ("rgb_file", "ir_file"):  # folders are named for pilots and places
         public[column] = pairs[column].map(lambda path: PurePosixPath(path).name, na_action="ignore")
     return new_table("pairs", public)
@@ -38,7 +42,7 @@ def public_pairs(pairs: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
 def public_sources(manifest: Manifest) -> dict[str, Source]:
     shown = {"kind", "terms", "simulated", "infrared", "labelled_classes"}
     return {
-        name: Source(**source.model_dump(include=shown), details=_only(source.details, "choices", "class_map"))
+        name: Source(**source.model_dump(include=shown), details=_only(source.details, *_PUBLIC_DETAILS))
         for name, source in manifest.sources.items()
     }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opvm.adapters.box_intake import BoxIntake
+from opvm.adapters.coverage import IMPORTED, widen_classes
 from opvm.adapters.intake import Taken
 from opvm.adapters.offers import Offer, OfferedPair
 from opvm.dataset.manifest import Source
@@ -16,8 +17,6 @@ from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError
 from opvm.flights.pairing import LeftOut
 from opvm.labels.boxes import Box
-
-IMPORTED = "imported"  # the label_origin
 
 
 class Recorder:
@@ -108,7 +107,7 @@ class Recorder:
         writer.update_pairs(changes)
         if boxes:
             manifest, source = writer.manifest, writer.manifest.sources[self.source]
-            manifest.classes = list(self.boxes.dataset_classes)
+            widen_classes(writer, self.boxes.dataset_classes)
             labelled = {*self.boxes.labelled_classes, *(source.labelled_classes or ())}
             source.labelled_classes = [name for name in manifest.classes if name in labelled]
             writer.set_labels(boxes, IMPORTED)

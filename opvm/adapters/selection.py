@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from opvm.adapters.recording import IMPORTED
+from opvm.adapters.coverage import labelled_classes
 from opvm.arrays import Size
 from opvm.dataset.layout import SPLITS
 from opvm.dataset.reading import Dataset
 from opvm.dataset.tables import among
-from opvm.dataset.writing import EDITED
 from opvm.errors import OpvmError
 from opvm.labels.boxes import Box, clip_boxes
 from opvm.labels.class_maps import ClassMap
@@ -108,10 +107,9 @@ def keep_usable(selection: Selection, *, labelled: bool, split: bool) -> None:
 def refuse_partly_labelled(selection: Selection) -> None:
     """A trainer would learn that what one source leaves unlabelled is background."""
     covered = {}
-    for name, origins in selection.pairs.groupby("source")["label_origin"]:
-        stated = selection.dataset.manifest.sources[str(name)].labelled_classes
-        is_own = stated is not None and origins.isin([IMPORTED, EDITED]).any()
-        covered[str(name)] = [one for one in selection.classes if not is_own or one in (stated or ())]
+    for name in sorted(selection.pairs["source"].unique()):
+        labelled = labelled_classes(selection.dataset, name)
+        covered[name] = [one for one in selection.classes if one in labelled]
     anywhere = [one for one in selection.classes if any(one in its for its in covered.values())]
     lacking = {name: gaps for name, its in covered.items() if (gaps := [one for one in anywhere if one not in its])}
     if not lacking:

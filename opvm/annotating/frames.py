@@ -16,7 +16,7 @@ from opvm.dataset.geometry import framing_of
 from opvm.dataset.manifest import Manifest
 from opvm.errors import BadFileError
 from opvm.imaging.headers import Header, naming_faults, parse_header
-from opvm.labels.boxes import Box, box_from_edges, clip_boxes, in_crop
+from opvm.labels.boxes import Box, box_from_edges, clip_boxes, in_crop, upright
 from opvm.registration.framing import Framing
 from opvm.registration.transform import Transform, to_complex, to_xy
 
@@ -24,7 +24,6 @@ Pair = Mapping[Any, Any]
 
 _SIZE_COLUMNS: dict[Frame, str] = {"pair": "", "raw-visible": "rgb_", "raw-thermal": "ir_file_"}
 _VIEWS: dict[Frame, View] = {"raw-visible": "visible", "raw-thermal": "thermal"}
-_FLIPPED_XY = {5: (0, 0), 6: (1, 0), 7: (1, 1), 8: (0, 1)}  # by EXIF orientation, once x and y are swapped
 _ROUND_A_BOX = np.array([(x, y) for x in (-0.5, 0, 0.5) for y in (-0.5, 0, 0.5)])  # a lens bends its sides
 
 
@@ -82,9 +81,9 @@ class Carrier:
             cause = f"{sheet.pair_id} is {stated[0]}x{stated[1]} there, and {size[0]}x{size[1]} here"
             raise BadFileError(sheet.file, cause, "Label the dataset's own images, or their originals")
         if orientation > 4:
-            sheet.boxes = [_upright(box, orientation) for box in sheet.boxes]
+            sheet.boxes = [upright(box, orientation) for box in sheet.boxes]
         if framing and frame != "pair":
-            carried = _into_pair(sheet.boxes, framing, frame, pair["rgb_correction"])
+            carried = into_pair(sheet.boxes, framing, frame, pair["rgb_correction"])
             self.outside += len(sheet.boxes) - len(carried)
             sheet.boxes = carried
         return frame
@@ -129,13 +128,7 @@ def _frame_sizes(pair: Pair) -> dict[Frame, Size]:
     return {frame: (int(width), int(height)) for frame, (width, height) in sides.items() if pd.notna(width)}
 
 
-def _upright(box: Box, orientation: int) -> Box:
-    points = np.reshape([box.cx, box.cy, *(box.corners or ())], (-1, 2))[:, ::-1]
-    cx, cy, *corners = np.where(_FLIPPED_XY[orientation], 1 - points, points).ravel().tolist()
-    return Box(box.label, cx, cy, box.h, box.w, tuple(corners) or None)
-
-
-def _into_pair(boxes: Sequence[Box], framing: Framing, frame: Frame, rgb_correction: Floats | None) -> list[Box]:
+def into_pair(boxes: Sequence[Box], framing: Framing, frame: Frame, rgb_correction: Floats | None = None) -> list[Box]:
     """Boxes so far out that the lens model ends there are left out."""
     if not boxes:
         return []

@@ -22,11 +22,11 @@ from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer, writing
 from opvm.errors import OpvmError
 from opvm.imaging.encoding import jpeg
-from opvm.imaging.stills import read_visible
 from opvm.labels.class_lists import read_class_list
 from opvm.labels.class_maps import read_class_map
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting, silent
+from opvm.upkeep.stored import read_stored
 from opvm.yaml_files import read_yaml, to_yaml, validated
 
 DEFAULT_OVERLAP = 0.1
@@ -209,9 +209,9 @@ def _write_pictures(writer: Writer, ids_by_folder: dict[Path, list[str]], view: 
     def write(pair: tuple[str, str, str]) -> tuple[str, str]:
         pair_id, rgb_path, ir_path = pair
         is_thermal = view == "thermal"
-        picture = read_visible(writer.path / (ir_path if is_thermal else rgb_path), grey=is_thermal)
+        picture = read_stored(writer.path / (ir_path if is_thermal else rgb_path), grey=is_thermal)
         if view == "blend":
-            is_thermal, picture = thermal_leads(picture), blend(picture, read_visible(writer.path / ir_path, grey=True))
+            is_thermal, picture = thermal_leads(picture), blend(picture, read_stored(writer.path / ir_path, grey=True))
         data = jpeg(picture)
         for path in targets[pair_id]:
             write_whole(path, data)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+import pandas as pd
+
 from opvm.annotating.agreement import Agreement, Mixup, agreement
 from opvm.annotating.ballots import (
     EDITED_IN_PLACE,
@@ -27,11 +29,13 @@ from opvm.annotating.identity import folder_key, in_order_of_work, name_annotato
 from opvm.annotating.pair_names import PairNames
 from opvm.annotating.returns import Handouts, drop_blind_sheets
 from opvm.annotating.tallying import MERGED, tally
+from opvm.dataset.status import WRITTEN
 from opvm.dataset.tables import among
 from opvm.dataset.writing import EDITED, Writer, writing
 from opvm.errors import OpvmError
 from opvm.labels.class_maps import ClassMap, read_class_map
 from opvm.progress import Progress, silent
+from opvm.upkeep.own_splits import due_a_split
 
 Place = str | os.PathLike[str]
 Labels = Place | Iterable[Place] | Mapping[str, Place]
@@ -159,6 +163,7 @@ def merge_labels(
 
     replaced = Counter(ballot.folder for ballot in stored.replaced)
     superseded = held | {pair_id for pair_id, _ in corrected}
+    labelled = writer.pairs[writer.pairs["label_origin"].notna()]
     return Merged(
         pairs=len(ids - held),
         boxes=result.boxes,
@@ -166,7 +171,7 @@ def merge_labels(
         classes=writer.manifest.classes,
         waiting=result.waiting,
         held=sorted({one.id for one in stored.changed if one.id in (held if one.corrects else superseded)}),
-        unsplit=int((writer.pairs["label_origin"].notna() & writer.pairs["split"].isna()).sum()),
+        unsplit=int(due_a_split(labelled, writer.manifest, is_asked=True).sum()),
         read=[_read(one, frames[one], replaced[folder_key(one)], untouched[one], blind[one]) for one in batches],
         agreement=agreement(writer.table("ballots"), writer.table("votes")),
         mixups=result.mixups,
@@ -175,7 +180,7 @@ def merge_labels(
         clipped=carrier.clipped,
         outside=carrier.outside,
         dropped=dict(dropped),
-        notes=notes,
+        notes=[*notes, *_in_no_list(labelled[among(labelled["id"], ids)])],
     )
 
 
@@ -227,14 +232,24 @@ def _ballots(batch: Batch) -> list[Ballot]:
 
 
 def _standing_labels(writer: Writer, ids: set[str]) -> list[Ballot]:
-    """Labels that no merge made are people's work too: an import votes, and an edit is kept as a correction."""
-    pairs = writer.pairs[among(writer.pairs["id"], ids) & (writer.pairs["label_origin"].fillna(MERGED) != MERGED)]
+    """Labels that no merge made are people's work too: an import votes, and an edit is kept as a correction.
+
+    A release has merged labels without their ballots. They vote as imported ones do.
+    """
+    pairs = writer.pairs[among(writer.pairs["id"], ids) & writer.pairs["label_origin"].notna()]
+    pairs = pairs[(pairs["label_origin"] != MERGED) | ~among(pairs["id"], writer.table("ballots")["id"].unique())]
     boxes = boxes_by(writer.table("boxes"), "id", pairs["id"].tolist())
     views = {image: view for view, image in IMAGE_OF_VIEW.items()}
     return [
         Ballot(id_, EDITED_IN_PLACE if is_edit else IMPORTED, is_edit, boxes[id_], view=views.get(image))
         for id_, is_edit, image in zip(pairs["id"], pairs["label_origin"] == EDITED, pairs["labelled_on"], strict=True)
     ]
+
+
+def _in_no_list(pairs: pd.DataFrame) -> Iterator[str]:
+    states = pairs["status"].where(~pairs["status"].isin(WRITTEN), pairs["split"].where(pairs["split"] == "excluded"))
+    if counts := ", ".join(f"{count:,} {state}" for state, count in states.value_counts().items()):
+        yield f"Pairs whose labels are stored, but which enter no list: {counts}."
 
 
 def _read(batch: Batch, frames: dict[Frame, int], replaced: int, untouched: int, blind: int) -> Read:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from opvm.annotating.batches import Batch, Sheet, View
 from opvm.dataset.writing import Writer
-from opvm.imaging.stills import read_visible
+from opvm.upkeep.stored import read_stored
 
 BLACK_LEVEL = 24  # of 255: the brightest hundredth of a black picture stays below it
 
@@ -71,7 +71,7 @@ def drop_blind_sheets(batches: Sequence[Batch], writer: Writer) -> Counter[Batch
     def is_black(pair_id: str) -> bool:
         if pd.isna(path := paths.get(pair_id)):
             return False
-        return bool(np.percentile(read_visible(writer.path / str(path), grey=True, shrink=8), 99) < BLACK_LEVEL)
+        return bool(np.percentile(read_stored(writer.path / str(path), grey=True, shrink=8), 99) < BLACK_LEVEL)
 
     @cache
     def saw_thermal(annotator: str) -> bool:

@@ -11,6 +11,7 @@ from opvm.arrays import Size
 Edges = tuple[float, float, float, float]  # left, top, right, bottom
 
 _ROUNDING = 2e-6  # six decimals can put an edge this far outside the image
+_FLIPPED_XY = {5: (0, 0), 6: (1, 0), 7: (1, 1), 8: (0, 1)}  # by EXIF orientation, once x and y are swapped
 
 
 class Box(NamedTuple):
@@ -114,6 +115,14 @@ def turned_corners(edges: Edges, degrees: float, pivot: complex) -> list[float]:
     upright = complex(left, top), complex(right, top), complex(right, bottom), complex(left, bottom)
     turned = [pivot + (corner - pivot) * turn for corner in upright]
     return [value for corner in turned for value in (corner.real, corner.imag)]
+
+
+def upright(box: Box, orientation: int) -> Box:
+    """From the stored picture onto the upright one, for the EXIF orientations that swap width and height."""
+    points, flipped = (box.cx, box.cy, *(box.corners or ())), _FLIPPED_XY[orientation]
+    swapped = (value for point in zip(points[1::2], points[::2], strict=True) for value in point)
+    cx, cy, *corners = (1 - value if flipped[place % 2] else value for place, value in enumerate(swapped))
+    return Box(box.label, cx, cy, box.h, box.w, tuple(corners) or None)
 
 
 def in_crop(box: Box, size_wh: Size, crop: Edges) -> Box:

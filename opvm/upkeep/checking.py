@@ -21,13 +21,16 @@ from opvm.labels.boxes import clip_boxes
 from opvm.labels.yolo import read_yolo
 from opvm.progress import Progress, silent
 from opvm.upkeep.ground import places_of
+from opvm.upkeep.own_splits import due_a_split
 from opvm.upkeep.pictures import in_shooting_order
+from opvm.upkeep.stored import RESTORE
 from opvm.upkeep.tallies import class_counts, pairs_by_split, tally
 
 MISSING, UNREADABLE, SIZE, LABEL = "missing file", "unreadable file", "unequal sizes", "bad label"
 UNUSED, ERROR, LEAK, LIST = "unused class", "over the error limit", "shared ground", "bad list"
 
 _REWRITE = "Run `opvm split` to write it again"
+_USE_OR_DROP = "Label some, check its spelling, or make a copy without it by `opvm export --to opvm --class NAME`"
 
 
 class Fault(NamedTuple):
@@ -56,6 +59,8 @@ def check(dataset: str | os.PathLike[str], *, progress: Progress = silent) -> Ch
     )
     faults = [fault for its in by_pair for fault in its]
     broken = [fault.subject for fault in faults if fault.kind in (MISSING, UNREADABLE)]
+    rejected = set(stored["id"][stored["decision"] == "reject"])
+    faults = [fault for fault in faults if fault.subject not in rejected or fault.kind == LABEL]
     faults += [*_of_classes(data, written), *_of_errors(data, kept), *_of_lists(data, kept)]
     faults += _of_ground(data, stored[~stored["id"].isin(broken)], progress)
     counts = pairs_by_split(kept), tally(kept, data.boxes, data.classes)
@@ -68,12 +73,12 @@ def _of_files(data: Dataset, pair: dict[Any, Any]) -> Iterator[Fault]:
         if pd.isna(name := pair[column]):
             continue
         if not (data.path / name).is_file():
-            yield Fault(MISSING, id_, f"{name} is missing. Restore it from a copy.")
+            yield Fault(MISSING, id_, f"{name} is missing. {RESTORE}.")
         elif column != "radiometric_path":
             try:
                 sizes[name] = "{1}x{0}".format(*read_visible(data.path / name, grey=True).shape)
             except BadFileError as error:
-                yield Fault(UNREADABLE, id_, f"{name}: {error.cause}. Restore it from a copy.")
+                yield Fault(UNREADABLE, id_, f"{name}: {error.cause}. {RESTORE}.")
     if not pd.isna(pair["width"]):
         sizes["its row"] = f"{pair['width']}x{pair['height']}"
     if len(set(sizes.values())) > 1:
@@ -104,7 +109,7 @@ def _of_classes(data: Dataset, pairs: pd.DataFrame) -> Iterator[Fault]:
     if pairs["label_origin"].notna().any():
         totals = class_counts(pairs, data.boxes, data.classes).sum()
         for name in totals.index[totals == 0]:
-            yield Fault(UNUSED, name, f"The class {name} has no box. Label some, or check the class's spelling.")
+            yield Fault(UNUSED, name, f"The class {name} has no box. {_USE_OR_DROP}.")
 
 
 def _of_errors(data: Dataset, kept: pd.DataFrame) -> Iterator[Fault]:
@@ -154,10 +159,12 @@ def _of_ground(data: Dataset, pairs: pd.DataFrame, progress: Progress) -> Iterat
 
 def _notes(data: Dataset, kept: pd.DataFrame) -> Iterator[str]:
     is_labelled = kept["label_origin"].notna()
+    is_due = due_a_split(kept, data.manifest, is_asked=True)
     waiting = {
         "In review (`opvm review`)": (data.pairs["status"] == "review").sum(),
         "Not labelled yet (`opvm export --to labelimg`)": (~is_labelled).sum(),
-        "Labelled, but in no split (`opvm split`)": (is_labelled & kept["split"].isna()).sum(),
+        "Labelled, but in no split (`opvm split`)": (is_labelled & is_due).sum(),
+        "Left out by an official split (`opvm split --reshuffle`)": (kept["split"].isna() & ~is_due).sum(),
     }
     yield from (f"{what}: {count:,}." for what, count in waiting.items() if count)
     if is_labelled.any():

@@ -13,8 +13,8 @@ from opvm.curation.glances import View, shrunk, view_side
 from opvm.curation.hashes import SIDE, is_flat, thumbnail
 from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError
-from opvm.imaging.stills import read_visible
 from opvm.progress import Progress
+from opvm.upkeep.stored import RESTORE, read_stored
 
 THUMBNAILS = "thumbnails"
 _USUAL_SIDE = 640
@@ -30,7 +30,7 @@ class StoredPair:
     def grey(self, path: Path, side: int, least: int | None = None) -> Pixels:
         """With its longer side at most this, or as little as `least` if that lets a JPEG be decoded smaller."""
         shrink = next((step for step in (8, 4, 2) if self.side >= step * (least or side)), 1)
-        return shrunk(read_visible(path, grey=True, shrink=shrink), side)
+        return shrunk(read_stored(path, grey=True, shrink=shrink), side)
 
     def view(self, path: Path) -> View:
         # A stored thermal picture is enlarged, and holds no more than its sensor did.
@@ -81,4 +81,4 @@ def _size(path: Path) -> int:
     try:
         return path.stat().st_size
     except OSError as error:
-        raise BadFileError(path, "the image is missing", "Restore it from a copy, or reject its pair") from error
+        raise BadFileError(path, "the image is missing", RESTORE) from error

@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from opvm.arrays import Floats, Indices, Mask
+from opvm.curation.batches import for_each
 from opvm.curation.cutting import Goal, split_places
 from opvm.curation.groups import Places, connected
 from opvm.curation.splits import NAMES, OUT, numbered, require_seed, shares_of
@@ -20,7 +21,9 @@ from opvm.dataset.writing import Writer, writing
 from opvm.errors import OpvmError
 from opvm.progress import Progress, silent
 from opvm.upkeep.ground import FOUND_GROUP, named_scenes, places_of
-from opvm.upkeep.pictures import in_shooting_order
+from opvm.upkeep.own_splits import due_a_split, set_own_split, with_own_split
+from opvm.upkeep.pictures import in_shooting_order, stored_pairs
+from opvm.upkeep.stored import is_readable
 from opvm.upkeep.tallies import class_counts, pairs_by_split, tally
 from opvm.yaml_files import validated
 
@@ -55,8 +58,9 @@ def split(
     reshuffle: bool = False,
     progress: Progress = silent,
 ) -> Split:
-    """Give a split to every usable pair that has none, labelled or not. Only `reshuffle` moves the others.
+    """Give a split to every usable pair that has none, labelled or not.
 
+    Only `reshuffle` moves the others, or adds to a public set's official split.
     The ratios and the seed are stored for later flights. They start as 7:2:1 and 0.
     """
     with writing(Path(dataset), "split") as writer:
@@ -82,26 +86,28 @@ def split_pairs(
     shares, seed = _settled(writer, ratios, seed)
     if reshuffle:
         writer.set_table("pairs", writer.pairs.assign(split=None, split_issue=None, group=named_scenes(writer.pairs)))
+        for source in writer.manifest.sources.values():
+            set_own_split(source, None)
 
     # Pairs that get no split still show how the others lie to each other.
     pairs = in_shooting_order(writer.pairs[writer.pairs["rgb_path"].notna()])
-    is_usable = pairs["status"].isin(WRITTEN).to_numpy()
-    is_new = is_usable & pairs["split"].isna().to_numpy()
-    if labelled_only:
-        is_new &= pairs["label_origin"].notna().to_numpy()
-    had_splits = bool(pairs["split"].notna().any())
+    is_new = due_a_split(pairs, writer.manifest, is_asked=not labelled_only).to_numpy()
+    # The ratios are for the rest. Else a flight that joins a set with no val split would all go to val.
+    extended = set(pairs["source"][is_new].unique())
+    apart = [name for name in with_own_split(writer.manifest, "official", "user") if name not in extended]
+    had_splits = bool(pairs["split"][~pairs["source"].isin(apart)].notna().any())
     excluded: dict[str, str] = {}
     if is_new.any():
+        is_whole = _is_whole(writer, pairs)
+        pairs, is_new = pairs[is_whole].reset_index(drop=True), is_new[is_whole]
         involved = is_new | pairs["split"].isin(SPLITS).to_numpy()
         places = places_of(writer.path, pairs, when_in_doubt=True, progress=progress)[involved]
-        excluded = _assign(writer, pairs[involved], places, shares, seed)
+        excluded = _assign(writer, pairs[involved], places, _goal(writer, pairs[involved], apart, shares), seed)
 
-    usable, boxes, classes = (
-        writer.pairs[writer.pairs["status"].isin(WRITTEN)],
-        writer.table("boxes"),
-        writer.manifest.classes,
-    )
-    notes = list(_misses(usable, class_counts(usable, boxes, classes), shares, had_splits=had_splits))
+    usable = writer.pairs[writer.pairs["status"].isin(WRITTEN)]
+    boxes, classes, shared = writer.table("boxes"), writer.manifest.classes, usable[~usable["source"].isin(apart)]
+    notes = list(_misses(shared, class_counts(shared, boxes, classes), shares, had_splits=had_splits))
+    notes += [] if labelled_only else _left_alone(usable, apart)
     return Split(int(is_new.sum()), pairs_by_split(usable), tally(usable, boxes, classes), excluded, notes)
 
 
@@ -119,9 +125,19 @@ def _settled(writer: Writer, ratios: Sequence[float] | None, seed: int | None) -
     return shares, choices.seed
 
 
-def _assign(writer: Writer, pairs: pd.DataFrame, places: Places, shares: Floats, seed: int) -> dict[str, str]:
+def _is_whole(writer: Writer, pairs: pd.DataFrame) -> Mask:
+    """False for a dropped pair with a broken image, since rejecting it is the way to go on without it."""
+    is_whole = pairs["status"].isin(WRITTEN).to_numpy(bool, copy=True)
+    dropped = stored_pairs(writer.path, pairs[~is_whole])
+    is_whole[~is_whole] = for_each(
+        lambda one: is_readable(one.rgb_path) and is_readable(one.ir_path), dropped, "", silent
+    )
+    return is_whole
+
+
+def _assign(writer: Writer, pairs: pd.DataFrame, places: Places, goal: Goal, seed: int) -> dict[str, str]:
     given = numbered(pairs["split"])
-    chosen, is_bridge = split_places(places, _goal(writer, pairs, shares), given, seed)
+    chosen, is_bridge = split_places(places, goal, given, seed)
     issues = np.where(chosen == OUT, np.where(is_bridge, BRIDGES, AT_A_CUT), "").tolist()
     columns = pairs["id"].tolist(), chosen.tolist(), issues, _group_names(pairs, places, chosen)
     changes = {
@@ -132,9 +148,9 @@ def _assign(writer: Writer, pairs: pd.DataFrame, places: Places, shares: Floats,
     return {id_: change["split_issue"] for id_, change in changes.items() if change["split_issue"]}
 
 
-def _goal(writer: Writer, pairs: pd.DataFrame, shares: Floats) -> Goal:
-    is_usable = pairs["status"].isin(WRITTEN)
-    is_kept = pairs["status"] == "kept"
+def _goal(writer: Writer, pairs: pd.DataFrame, apart: list[str], shares: Floats) -> Goal:
+    is_usable = pairs["status"].isin(WRITTEN) & ~pairs["source"].isin(apart)
+    is_kept = is_usable & (pairs["status"] == "kept")
     is_listed = next((one for one in (is_kept & pairs["label_origin"].notna(), is_kept) if one.any()), is_usable)
     bands = pd.cut(pairs["height_m"], [-np.inf, *_HEIGHT_BANDS_M, np.inf])
     kinds: list[tuple[pd.DataFrame, float]] = [
@@ -170,6 +186,8 @@ def _misses(pairs: pd.DataFrame, counts: pd.DataFrame, shares: Floats, *, had_sp
         holders, largest = int((by_group > 0).sum()), by_group.max() / total
         if had_splits:
             why = "pairs keep the split that they have, and new ones follow their ground (--reshuffle starts afresh)"
+        elif total == 1:
+            why = "there is only one"
         elif holders == 1:
             why = "they all lie on one piece of ground, which no cut can part at a fair cost. Add other scenes"
         elif total < 10:
@@ -177,6 +195,13 @@ def _misses(pairs: pd.DataFrame, counts: pd.DataFrame, shares: Floats, *, had_sp
         else:
             why = f"they lie in {holders} groups of shared ground, and one holds {largest:.0%} of them"
         yield f"{subject} are shared {_percents(got)}, not {_percents(shares)}: {why}."
+
+
+def _left_alone(pairs: pd.DataFrame, sources: list[str]) -> Iterator[str]:
+    for name in sources:
+        unlisted = int(pairs["split"][pairs["source"] == name].isna().sum())
+        rest = f", which leaves out {unlisted:,} of its pairs" * bool(unlisted)
+        yield f"{name} keeps the split that it came with{rest}. --reshuffle splits it by the ratios."
 
 
 def _percents(shares: Floats) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
+from opvm.adapters.coverage import labelled_classes
 from opvm.adapters.delivery import Delivery, Image
 from opvm.adapters.outcome import count_splits
 from opvm.adapters.privacy import SOMEONE, public_pairs, public_rigs, public_sources
@@ -43,12 +44,9 @@ def write(selection: Selection, delivery: Delivery) -> None:
         rgb_paths, ir_paths, boxes = zip(*delivery.each(one, selection.items()), strict=True)
         _describe(writer, selection, is_whole)
         _keep_accepted(delivery.folder, pairs)
-        writer.add_rows(
-            "pairs",
-            pairs.assign(
-                rgb_path=rgb_paths, ir_path=ir_paths, preview_path=None, label_digest=None, label_issue_since=None
-            ),
-        )
+        # These refer to files, generations and journals that stay behind.
+        cleared = dict.fromkeys(["preview_path", "label_digest", "label_issue_since", "edits"])
+        writer.add_rows("pairs", pairs.assign(rgb_path=rgb_paths, ir_path=ir_paths, **cleared))
         by_id = dict(zip(pairs["id"].tolist(), boxes, strict=True))
         for origin, ids in pairs.groupby("label_origin")["id"]:
             writer.set_labels({pair_id: by_id[pair_id] for pair_id in ids}, str(origin))
@@ -71,7 +69,9 @@ def _describe(writer: Writer, selection: Selection, is_whole: bool) -> None:
     for name in names:
         source = manifest.sources[name] = sources[name].model_copy()
         if source.labelled_classes is not None:
-            source.labelled_classes = [one for one in source.labelled_classes if one in manifest.classes]
+            source.labelled_classes = [
+                one for one in labelled_classes(selection.dataset, name) if one in manifest.classes
+            ]
         if not source.terms:
             selection.notes.append(f"{name} has no terms of use, and the card says so. State them with --terms.")
 
@@ -101,7 +101,8 @@ def _card(title: str, selection: Selection, writer: Writer, is_whole: bool) -> I
         yield f"\n### {_plain(name)}\n\n- Terms: {_plain(source.terms) or 'none are recorded.'}"
         nature = "simulated " * source.simulated + source.infrared
         yield f"- Pairs: {len(own):,}, of which {own['label_origin'].notna().sum():,} are labelled. Infrared: {nature}."
-        if gaps := [one for one in selection.classes if one not in (source.labelled_classes or selection.classes)]:
+        labelled = selection.classes if source.labelled_classes is None else source.labelled_classes
+        if gaps := [one for one in selection.classes if one not in labelled]:
             yield f"- Not labelled, and so not to be taken for background: {_plain(', '.join(gaps))}."
         errors = own["error_px"].dropna()
         measured = f"estimated at a median {errors.median():.2f} thermal pixels" if len(errors) else "not measured"

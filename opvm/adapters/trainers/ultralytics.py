@@ -9,7 +9,7 @@ import PIL.Image
 from opvm.adapters.delivery import Delivery, Image
 from opvm.adapters.selection import Item, Selection
 from opvm.adapters.trainers.yolo_family import label_text, roles
-from opvm.imaging.stills import read_visible
+from opvm.upkeep.stored import read_stored
 from opvm.yaml_files import to_yaml
 
 _PREDICTOR = 317
@@ -33,7 +33,7 @@ def write(
 
 def _four_pages(item: Item) -> Image:
     """Red, green, blue and thermal. Ultralytics ignores every page after one in colour, and reorders none of four."""
-    first, *others = map(PIL.Image.fromarray, (*cv2.split(read_visible(item.rgb)), read_visible(item.ir, grey=True)))
+    first, *others = map(PIL.Image.fromarray, (*cv2.split(read_stored(item.rgb)), read_stored(item.ir, grey=True)))
     stream = io.BytesIO()
     first.save(stream, "TIFF", save_all=True, append_images=others, compression="tiff_lzw", tiffinfo={_PREDICTOR: 2})
     return Image(item.rgb, ".tiff", stream.getvalue(), False)

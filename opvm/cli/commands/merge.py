@@ -72,7 +72,7 @@ def describe_merge(merged: "Merged") -> Iterator[str]:
     for title, lines in lists.items():
         yield from [f"{title}: {len(lines):,}", *first_few(lines)] if lines else ()
     if merged.unsplit:
-        yield f"Next: `opvm split` puts {counted(merged.unsplit, 'labelled pair')} into train, val and test."
+        yield f"In no list yet, so not trained on: {counted(merged.unsplit, 'labelled pair')}. Run `opvm split` next."
 
 
 def _describe_read(read: "Read") -> str:
