@@ -64,7 +64,9 @@ def roadscene(samples, work, epochs=20, imgsz=160, batch=8):
     import_dataset("folder", samples / "aligned/roadscene", dataset)
     set_splits(dataset, ["train"] * 148 + ["test"] * 37)
     budget = {"epochs": epochs, "imgsz": imgsz, "batch": batch}
-    report(dataset, work / "roadscene-single-ir", "test", model="single-ir", val_share=0, **budget)
+    for name, small_boxes in (("single-ir", True), ("single-ir-plain", False)):
+        options = {"model": "single-ir", "val_share": 0, "small_boxes": small_boxes}
+        report(dataset, work / f"roadscene-{name}", "test", **options, **budget)
 
     data = Dataset.open(dataset)
     shutil.copytree(dataset, peer)

@@ -144,3 +144,13 @@ def test_the_spectrum_comes_apart_and_together_again(size):
     assert torch.allclose(unfiltered(x), x + x * x.abs(), atol=1e-4)
     phase = amplitude_and_phase(functional.softplus(x).neg())[1]
     assert torch.allclose(phase[..., 0, 0], torch.tensor(torch.pi))
+
+
+def test_the_scan_does_not_depend_on_the_threads(monkeypatch):
+    inputs = [torch.rand(2, 5, 4, 8), torch.rand(2, 5, 4, 8), -torch.rand(4, 16, 8), *torch.rand(2, 2, 5, 4, 16)]
+    inputs, results = [tensor.clone().requires_grad_() for tensor in inputs], []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        y = selective_scan(*inputs)
+        results.append([y, *torch.autograd.grad(y.sum(), inputs)])
+    assert all(map(torch.equal, *results))
