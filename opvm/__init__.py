@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from opvm.registration.pictures import register_rig as register_rig
     from opvm.registration.verdicts import Registration as Registration
     from opvm.review.deciding import decide as decide
+    from opvm.review.server import serve as serve
     from opvm.upkeep.aligning import register_dataset as register_dataset
     from opvm.upkeep.checking import check as check
     from opvm.upkeep.deduplicating import dedup as dedup
@@ -52,6 +53,7 @@ _HOMES = {
     "register_dataset": "upkeep.aligning",
     "register_files": "building.overlay_folder",
     "register_rig": "registration.pictures",
+    "serve": "review.server",
     "split": "upkeep.splitting",
 }
 __all__ = sorted(_HOMES)

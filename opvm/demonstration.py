@@ -12,9 +12,9 @@ from opvm.annotating.merging import Merged, merge
 from opvm.building.build import build
 from opvm.building.summary import BuildResult
 from opvm.calibration.calibrating import CalibrationResult, calibrate
+from opvm.changing import changing
 from opvm.dataset.reading import Dataset
 from opvm.dataset.status import WRITTEN
-from opvm.dataset.writing import writing
 from opvm.errors import OpvmError
 from opvm.imaging.encoding import jpeg
 from opvm.labels.boxes import Box, box_from_edges, clip_boxes
@@ -71,7 +71,7 @@ def demo(folder: str | os.PathLike[str] = "opvm-demo", *, progress: Progress = s
     flight = write_video_card(folder / "card", aircraft=aircraft, plan=_PLAN, rgb_rate=15, ir_rate=12, speed_mps=20)
     progress("Simulating a flight", 1, 1)
     built = build(folder / "card", dataset, calib=rig_file, progress=progress)
-    with writing(dataset, "demo") as writer:
+    with changing(dataset, "demo") as writer:
         for name in built.flights:
             writer.manifest.sources[name].simulated = True
             writer.manifest.sources[name].terms = "Simulated by opvm, labels included. Free for any use."

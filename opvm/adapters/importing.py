@@ -12,10 +12,11 @@ from opvm.adapters.intake import Intake, Taken
 from opvm.adapters.offers import Choices, Offer, OfferedPair, Side
 from opvm.adapters.outcome import Imported, by_reason, count_splits
 from opvm.adapters.recording import Recorder
+from opvm.changing import changing
 from opvm.dataset.manifest import Manifest
 from opvm.dataset.settings import read_recipe
 from opvm.dataset.tables import among
-from opvm.dataset.writing import Writer, writing
+from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
 from opvm.labels.class_maps import ClassMap, read_class_map
 from opvm.progress import Progress, silent
@@ -69,7 +70,7 @@ def import_dataset(
         if getattr(choices, option) is not None and option not in adapter.OPTIONS:
             raise OpvmError(f"--{option} does not apply to `opvm import {kind}`. Leave it out.")
     class_map = _class_map(classes, recipe)
-    with writing(Path(output), f"import {kind}", create=True) as writer:
+    with changing(Path(output), f"import {kind}", create=True) as writer:
         offer: Offer = adapter.offer(source, _kept_to(choices, writer.manifest, kind))
         offer.terms = terms or offer.terms
         boxes = BoxIntake(offer, _map_in_force(class_map, writer.manifest, kind), writer.manifest.classes)

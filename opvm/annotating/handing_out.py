@@ -15,11 +15,12 @@ import pandas as pd
 from opvm.annotating.batches import SLIP_NAME, Slip, View, file_digest
 from opvm.annotating.sharing import share_out, share_reviews
 from opvm.annotating.views import blend, thermal_leads
+from opvm.changing import changing
 from opvm.dataset.derived import label_texts
 from opvm.dataset.disk import write_whole
 from opvm.dataset.status import WRITTEN
 from opvm.dataset.tables import among
-from opvm.dataset.writing import Writer, writing
+from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
 from opvm.imaging.encoding import jpeg
 from opvm.labels.class_lists import read_class_list
@@ -72,7 +73,7 @@ def hand_out(
     """
     names = _names(["reviewer"] if review and annotators is None else annotators)
     _check_options(names, overlap, batch, view, review)
-    with writing(Path(dataset), "hand out") as writer:
+    with changing(Path(dataset), "hand out") as writer:
         if Path(output).resolve().is_relative_to(writer.path.resolve()):
             raise OpvmError(f"{output} lies inside the dataset. Name a folder outside it.")
         due = _due(writer, is_shared=bool(names), review=review)

@@ -29,9 +29,10 @@ from opvm.annotating.identity import folder_key, in_order_of_work, name_annotato
 from opvm.annotating.pair_names import PairNames
 from opvm.annotating.returns import Handouts, drop_blind_sheets
 from opvm.annotating.tallying import MERGED, tally
+from opvm.changing import changing
 from opvm.dataset.status import WRITTEN
 from opvm.dataset.tables import among
-from opvm.dataset.writing import EDITED, Writer, writing
+from opvm.dataset.writing import EDITED, Writer
 from opvm.errors import OpvmError
 from opvm.labels.class_maps import ClassMap, read_class_map
 from opvm.progress import Progress, silent
@@ -106,7 +107,7 @@ def merge(
     `view` say which picture the annotators had and what it showed, and `sources` which flights the files' stems are
     from; they are needed only where the files do not tell.
     """
-    with writing(Path(dataset), "merge") as writer:
+    with changing(Path(dataset), "merge") as writer:
         merged = merge_labels(
             writer,
             labels,

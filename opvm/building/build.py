@@ -14,8 +14,9 @@ from opvm.building.summary import BuildResult, summarise
 from opvm.building.videos import VideoOptions
 from opvm.building.waiting import register_waiting
 from opvm.calibration.rig_file import read_calibration
+from opvm.changing import changing
 from opvm.dataset.settings import Recipe, read_recipe, settled
-from opvm.dataset.writing import Writer, writing
+from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
 from opvm.flights.telemetry import read_track
 from opvm.progress import Progress, silent
@@ -55,12 +56,18 @@ def build(
     calibration = read_calibration(Path(calib)) if calib else None
     plan = read_recipe(Path(recipe)) if recipe else Recipe()
     asked = plan.asked() | ({} if min_new_view is None else {"min_new_view": min_new_view})
-    with writing(Path(output), "build", create=True) as writer:
-        settings = writer.manifest.settings = settled(writer.manifest.settings, asked, writer.path)
+    with changing(Path(output), "build", create=True) as writer:
+        stored = writer.manifest.settings
+        if asked and writer.pairs["skipped"].notna().all():  # nothing was built under them, so they bind nobody
+            stored = None
+            writer.add_rows("pairs", [], replacing=writer.pairs["skipped"].notna())
+            writer.add_rows("files", [], replacing=writer.table("files")["source"].notna())
+            writer.manifest.sources.clear()
+        settings = writer.manifest.settings = settled(stored, asked, writer.path)
         writer.manifest.classes = list(dict.fromkeys([*writer.manifest.classes, *plan.classes]))
         job = Job(writer, settings, progress, calibration, rig, tags or {})
-        if (log or offset_s is not None) and not any(flight.videos for flight in flights):
-            job.notes.append("--log and --offset are for video, so they were not used.")
+        if options != VideoOptions() and not any(flight.videos for flight in flights):
+            job.notes.append("--log, --offset and --ir-fps are for video, so they were not used.")
         before = set(writer.pairs["id"])
         names: list[str] = []
         cards: dict[Path, str] = {}
@@ -72,11 +79,12 @@ def build(
                 mark_duplicates(writer, _with_images(writer) - known, progress=progress)
                 writer.commit()
         if not names:
-            raise OpvmError(_nothing_found(flights, job.skipped))
+            raise OpvmError(_nothing_found(flights, job))
+        written = writer.pairs[writer.pairs["source"].isin(names) & writer.pairs["rgb_path"].notna()]
+        if settings.height_range_m and (unknown := int(written["height_m"].isna().sum())):
+            job.notes.append(f"Pairs of unknown height, to which the range of heights could not be applied: {unknown}.")
         if count is not None:
-            keep_most_varied(
-                writer, writer.pairs["id"][writer.pairs["source"].isin(names)].tolist(), count, progress=progress
-            )
+            keep_most_varied(writer, set(writer.pairs["id"]) - before, count, progress=progress)
         merged = None
         if labels := list(labels):
             writer.commit()  # a fault in the labels must not cost the pairs
@@ -103,19 +111,21 @@ def _flights(sources: Sequence[PathLike], rgb: PathLike | None, ir: PathLike | N
         if not sources:
             raise OpvmError("There is nothing to build. Give a folder as copied off the card, or --rgb and --ir.")
         return [flight for source in sources for flight in flights_in(Path(source))]
-    # The named files are often those of the SOURCE whose names do not tell, which is then not searched as well.
+    # The named files are often those of a SOURCE whose names do not tell.
     inside = [Path(source) for source in sources if Path(source, rgb).exists() and not Path(rgb).exists()]
     rgb, ir = (Path(*inside[:1], path) for path in (rgb, ir))
-    others = [source for source in sources if not rgb.resolve().is_relative_to(Path(source).resolve())]
-    return [named_flight(rgb, ir), *(flight for source in others for flight in flights_in(Path(source)))]
+    named = named_flight(rgb, ir)
+    others = [flight for source in sources for flight in flights_in(Path(source), without=(rgb, ir))]
+    return [named, *others]
 
 
-def _nothing_found(flights: Sequence[Flight], skipped: Sequence[SkippedFile]) -> str:
+def _nothing_found(flights: Sequence[Flight], job: Job) -> str:
     places = ", ".join(dict.fromkeys(str(flight.root) for flight in flights)) or "the source"
     return "\n".join(
         [
             f"No pair of visible and thermal files could be used in {places}.",
-            *_listed(skipped),
+            *_listed(job.skipped),
+            *job.notes,
             "If the names do not tell which camera made a file, name them with --rgb and --ir.",
         ]
     )
@@ -129,7 +139,7 @@ def _nothing_kept(result: BuildResult) -> str:
             *causes,
             *_listed(result.skipped_files),
             *result.notes,
-            f"{result.dataset} records them, with previews. Registration needs detail that both cameras see.",
+            f"{result.dataset} records them.",
         ]
     )
 

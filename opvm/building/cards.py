@@ -1,5 +1,6 @@
 """What a user's sources hold, sorted into flights: one for each folder of pairs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from pathlib import Path
 from opvm.errors import BadFileError, OpvmError
 from opvm.flights.footage import Footage
 from opvm.flights.listing import VIDEO_SUFFIXES, list_media
-from opvm.flights.names import Spectrum
+from opvm.flights.names import Spectrum, parse_name
 from opvm.flights.pairing import Found, LeftOut, PhotoPair, find_pairs, pair_paths
 from opvm.flights.recordings import Clip, Recording, pair_clips, place_of
 from opvm.flights.stacks import NumberedFrames, TiffStack, page_count
@@ -37,16 +38,18 @@ class Flight:
             except BadFileError as error:
                 unreadable.append(LeftOut(error.path, f"{error.cause}. {error.remedy}", "unreadable"))
         if len(clips) == 2 and [clip.spectrum for clip in clips] == ["visible", "thermal"]:
+            _refuse_swapped(*clips)
             return [Recording(clips[0], clips[1], 0.0)], unreadable, [clip.footage for clip in clips]
         recordings, left_out = pair_clips(clips)
         return recordings, unreadable + left_out, [clip.footage for clip in clips]
 
 
-def flights_in(source: Path) -> list[Flight]:
+def flights_in(source: Path, *, without: Sequence[Path] = ()) -> list[Flight]:
+    """`without` are files or folders that are dealt with elsewhere."""
     if source.is_file():
         raise OpvmError(f"{source} is a file. Give the folder that holds both cameras' files, or use --rgb and --ir.")
     root = source.resolve()
-    found = find_pairs(root)
+    found = _less(find_pairs(root), [path.resolve() for path in without])
     flights: dict[Path, Flight] = {}
 
     def flight_at(folder: Path) -> Flight:
@@ -58,8 +61,11 @@ def flights_in(source: Path) -> list[Flight]:
         flight_at(root / pair.folder).photos.append(pair)
     for video in found.videos:
         flight_at(place_of(video) if video.parent != root else root).videos[video] = None
-    lone = [flight for flight in flights.values() if len(flight.videos) == 1]
-    if len(lone) == 1 and (frames := _footage_among(one.path for one in found.left_out if one.kind == "unpaired")):
+    lone = [f for f in flights.values() if [parse_name(v.stem).spectrum for v in f.videos] in ([None], ["visible"])]
+    loose = [
+        one.path for one in found.left_out if one.kind == "unpaired" and parse_name(one.path.stem).spectrum != "visible"
+    ]
+    if len(lone) == 1 and (frames := _footage_among(loose)):
         lone[0].frames, lone[0].videos = frames, dict.fromkeys(lone[0].videos, "visible")
     as_footage = {path for flight in lone for path in flight.frames}
     for one in found.left_out:
@@ -69,7 +75,17 @@ def flights_in(source: Path) -> list[Flight]:
     for folder, flight in flights.items():
         parts = [_name_of(root), *(folder.relative_to(root).parts if len(flights) > 1 else ())]
         flight.name = "-".join(part for part in parts if part.lower() != "dcim")
+    if not flights and not without:
+        return [Flight(_name_of(root), root, root, left_out=[LeftOut(root, "it holds no photo or video", "unpaired")])]
     return list(flights.values())
+
+
+def _less(found: Found, paths: Sequence[Path]) -> Found:
+    def is_free(*files: Path) -> bool:
+        return not any(file.is_relative_to(path) for file in files for path in paths)
+
+    photos = [pair for pair in found.photos if is_free(pair.rgb, pair.ir)]
+    return Found(photos, [one for one in found.left_out if is_free(one.path)], list(filter(is_free, found.videos)))
 
 
 def named_flight(rgb: Path, ir: Path) -> Flight:
@@ -97,6 +113,17 @@ def named_flight(rgb: Path, ir: Path) -> Flight:
         found = pair_paths(rgb, ir)
         flight.photos, flight.left_out = found.photos, found.left_out
     return flight
+
+
+def _refuse_swapped(rgb: Clip, ir: Clip) -> None:
+    """The larger picture is the visible one if no thermal camera is that large, or if only it has colour."""
+    pixels = math.prod(ir.footage.size_wh)
+    if pixels > math.prod(rgb.footage.size_wh) and (
+        pixels > 1280 * 1024 or rgb.footage.palette.name == "grey" != ir.footage.palette.name
+    ):
+        for clip in (rgb, ir):
+            clip.footage.close()
+        raise OpvmError(f"{ir.footage.path} looks visible and {rgb.footage.path} thermal. Swap --rgb and --ir.")
 
 
 def _videos_at(path: Path) -> list[Path]:

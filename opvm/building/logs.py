@@ -14,18 +14,19 @@ from opvm.flights.telemetry import LOG_SUFFIXES, Track, locate_recording, read_t
 from opvm.registration.pictures import describe_zoom
 
 _COLUMNS = ("lat", "lon", "height_m", "gimbal_yaw", "gimbal_pitch", "gimbal_roll")
+_ONLY_LOGS = {".gpx", ".ulg", ".tlog"}
 _SUBTITLES = {".srt", ".ass"}
 
 
-def whole_flight_logs(*folders: Path) -> list[Track]:
-    """The logs that lie beside the videos. A file of such a kind that is no log is passed over."""
+def whole_flight_logs(job: Job, *folders: Path) -> list[Track]:
+    """The logs that lie beside the videos. A table or a binary file that is no log is passed over."""
     tracks = []
     for path in sorted({path for folder in folders for path in folder.iterdir()}):
         if path.suffix.lower() in LOG_SUFFIXES - _SUBTITLES and not path.name.startswith("."):
             try:
                 tracks.append(read_track(path))
-            except BadFileError:
-                continue
+            except BadFileError as error:
+                job.notes += [f"A log was not used. {error}"] * (path.suffix.lower() in _ONLY_LOGS)
     return tracks
 
 

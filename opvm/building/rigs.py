@@ -1,7 +1,7 @@
 """The rigs that a dataset stores, and lending them to flights that cannot show their own."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from threading import Lock
 
 import numpy as np
@@ -19,6 +19,7 @@ from opvm.registration.verdicts import ERROR_LIMIT_PX, PAIRS_TO_VOUCH
 from opvm.registration.views import Views
 
 UNNAMED = "card "  # begins the name of an aircraft that gave no serial number
+NO_ZOOM = "/"  # neither camera's files state a focal length or a digital zoom
 _Key = tuple[Cameras, Size, Size]
 
 
@@ -79,9 +80,9 @@ class RigStore:
 
     def _lend(self, key: _Key) -> Rig | None:
         """Flights show a rig as it flies, so a calibration counts only where there is none."""
-        stored = self._stored(key)[::-1]
+        stored = lenders_for(key, self._rigs.values())[::-1]
         flown = [entry for entry in stored if entry.pairs >= PAIRS_TO_VOUCH]
-        lenders = flown or [entry for entry in stored if entry.calibrated][:1] or [e for e in stored if e.pairs]
+        lenders = flown or [entry for entry in stored if entry.calibrated][:1] or stored
         if not lenders:
             return None
         pairs = sum(PAIRS_TO_VOUCH if entry.calibrated else entry.pairs for entry in lenders)
@@ -126,6 +127,20 @@ class RigStore:
         name = next(name for name in names if name not in self._rigs)
         self._rigs[name] = entry
         return name
+
+
+def lenders_for(key: _Key, rigs: Iterable[StoredRig]) -> list[StoredRig]:
+    """Those solved or calibrated for these cameras. Where one side states no zoom, the other's only zoom is taken."""
+    cameras, *sizes = key
+    own = [
+        rig
+        for rig in rigs
+        if (rig.pairs or rig.calibrated)
+        and (rig.aircraft, rig.ir_size_wh, rig.rgb_size_wh) == (cameras.aircraft, *sizes)
+    ]
+    zooms = {rig.zoom for rig in own}
+    is_unstated = len(zooms) == 1 and NO_ZOOM in (cameras.zoom, *zooms) and "x" not in "".join([cameras.zoom, *zooms])
+    return [rig for rig in own if rig.zoom == cameras.zoom or is_unstated]
 
 
 def key_of(entry: StoredRig) -> _Key:

@@ -34,6 +34,7 @@ from opvm.parallel import in_parallel
 from opvm.progress import counting
 from opvm.registration.pictures import register, to_8_bit
 
+UNDECODABLE = "a frame cannot be decoded"
 SYNC_ISSUE = "the time offset is not known well enough, and the picture moves"
 
 
@@ -42,6 +43,11 @@ class VideoOptions:
     offset_s: float | None = None
     ir_fps: float | None = None
     log: Track | None = None
+
+    def of_timing(self) -> dict[str, float]:
+        """Those given that decide which frames go together."""
+        given = {"given_offset_s": self.offset_s, "ir_fps": self.ir_fps}
+        return {key: value for key, value in given.items() if value is not None}
 
 
 @dataclass
@@ -69,7 +75,8 @@ def sample(
     if options.offset_s is None:
         timing = find_timing(rgb, thermal, guess, rates, partial(_rough_map, rgb, ir, guess))
     else:
-        timing = Timing(options.offset_s, method="given", error_s=0)
+        given_s = options.offset_s + recording.sequel_shift_s + rgb.times_s[0] - ir.times_s[0]
+        timing = Timing(float(given_s), method="given", error_s=0)
     job.progress("Aligning the clocks", 1, 1)
     moments = choose_moments(rgb, thermal, timing, job.settings.max_pairs_per_second, job.settings.min_new_view)
     rgb_times_s = rgb.times_s[[moment.rgb_frame for moment in moments]]
@@ -78,7 +85,7 @@ def sample(
 
     sampled = Sampled(timing, [])
     for moment, columns, rgb_time_s, ir_time_s in zip(moments, telemetry, rgb_times_s, ir_times_s, strict=True):
-        its = digest_of(f"{content} {moment.rgb_frame} {moment.ir_frame} {options.offset_s}".encode())
+        its = digest_of(f"{content} {moment.rgb_frame} {moment.ir_frame} {options.of_timing()}".encode())
         error_s = timing.error_at(ir_time_s)
         row = columns | {
             "id": layout.pair_id(f"{layout.safe_name(rgb.path.stem, 40)}_{moment.rgb_frame:06d}", its),
@@ -91,7 +98,9 @@ def sample(
             "ir_frame": moment.ir_frame,
             "rgb_time_s": rgb_time_s,
             "ir_time_s": ir_time_s,
-            "skipped": job.height_fault(columns["height_m"]),
+            "skipped": UNDECODABLE
+            if np.isnan(thermal.differences[moment.ir_frame])
+            else job.height_fault(columns["height_m"]),
             "quality_issue": "the thermal picture is frozen" if moment.is_frozen else None,
             "sync_issue": SYNC_ISSUE if error_s > SURE_S and thermal.is_lively(ir_time_s, 2 * error_s + 0.2) else None,
         }
@@ -187,5 +196,5 @@ def _distinct(
         if outcome.is_kept:
             kept[outcome.key] = small.pop(outcome.key).rgb.is_blank
     for index in unread:
-        rows[index]["skipped"] = "a frame cannot be decoded"
+        rows[index]["skipped"] = UNDECODABLE
     return kept

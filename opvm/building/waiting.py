@@ -5,7 +5,7 @@ import pandas as pd
 from opvm.building.captures import Capture, PhotoFrames
 from opvm.building.job import Job
 from opvm.building.registering import plan
-from opvm.building.rigs import key_of
+from opvm.building.rigs import key_of, lenders_for
 from opvm.building.storing import store_all
 from opvm.dataset.holding import held_originals
 
@@ -19,9 +19,8 @@ def waiting_pairs(pairs: pd.DataFrame, rigs_to_find: list[str]) -> pd.DataFrame:
 def register_waiting(job: Job) -> list[str]:
     """Gives the ids of the pairs that got a rig."""
     writer, rigs = job.writer, job.writer.manifest.rigs
-    known = {key_of(rig) for rig in rigs.values() if rig.pairs or rig.calibrated}
     done = []
-    for name in [name for name, rig in rigs.items() if rig.transform is None and key_of(rig) in known]:
+    for name in [name for name, rig in rigs.items() if not rig.transform and lenders_for(key_of(rig), rigs.values())]:
         captures, used = [], []
         for pair in waiting_pairs(writer.pairs, [name]).to_dict("records"):
             if originals := held_originals(writer.path, pair["id"]):

@@ -15,7 +15,7 @@ _HEADINGS = {"review": "For review", "duplicate": "Duplicates", "low_quality": "
 
 def describe_build(result: "BuildResult") -> Iterator[str]:
     known = result.pairs - result.new_pairs
-    again = f" ({known:,} were in the dataset already)" if known else ""
+    again = f" ({known:,} from an earlier build)" if known else ""
     yield f"Kept {result.counts['kept']:,} of {counted(result.pairs, 'pair')} from {', '.join(result.flights)}{again}."
     for status, reasons in result.reasons.items():
         for reason, count in reasons.items():
@@ -27,7 +27,7 @@ def describe_build(result: "BuildResult") -> Iterator[str]:
             f"({output.median:.2f} and {output.p95:.2f} output px)."
         )
     timings = [
-        f"{one['ir'].rpartition('/')[2]} starts at {one['offset_s']:.3f} s of the visible video, "
+        f"{one['ir'].rpartition('/')[2]} is {one['offset_s']:.3f} s behind the visible clock, "
         f"drift {(one['drift'] - 1) * 1e6:+.0f} ppm ({'as' if one['method'] == 'given' else 'from'} {one['method']})"
         for one in result.timings
     ]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from opvm.errors import OpvmError
+from opvm.errors import BadFileError, OpvmError
 from opvm.shipped import find_file
 from opvm.yaml_files import read_yaml, validated
 
@@ -45,7 +45,9 @@ class Recipe(Settings):
 
 def read_recipe(name: Path | str) -> Recipe:
     path = find_file(name, "pipelines")
-    return validated(Recipe, read_yaml(path), path)
+    if (content := read_yaml(path)) is None:
+        raise BadFileError(path, "it states no setting", "Check that it was saved")
+    return validated(Recipe, content, path)
 
 
 def settled(stored: Settings | None, asked: dict[str, Any], dataset: Path) -> Settings:

@@ -21,6 +21,7 @@ _STRETCHES = 6
 _STEPS_A_STRETCH = 14
 _DENSE_STEP_S = 0.25
 _LEAST_STEPS = 8
+_ZOOMING = 0.03
 _LONGEST_GAP_S = 0.3  # in the thermal path; within a longer one the camera could be anywhere
 _DRIFT_SIGMA = 0.001
 _OPTIMISM = 2  # the weights hide some of the scatter
@@ -32,6 +33,22 @@ _LEVERS = np.array([1, 1, 0.3, 0.3])  # zoom and turn, as the shift that they gi
 class VisibleSteps:
     times_s: Floats  # (N, 2): from and to
     steps: Floats  # (N, 4): see `camera_step`
+
+    def without_jolts(self) -> "VisibleSteps":
+        """Less the steps that are far from both neighbours, as across a cut or a change of zoom."""
+        padded = np.pad(self.steps, ((1, 1), (0, 0)), "edge")
+        odd = np.linalg.norm(self.steps - np.median([padded[:-2], self.steps, padded[2:]], 0), axis=1)
+        usual = np.quantile(np.linalg.norm(np.diff(self.steps, axis=0), axis=1), 0.75)
+        is_smooth = odd <= 5 * usual + _STILL
+        return VisibleSteps(self.times_s[is_smooth], self.steps[is_smooth])
+
+    def unbroken_runs(self) -> list["VisibleSteps"]:
+        """The two longest between which the zoom may have changed, if there is such a place."""
+        is_steady = abs(self.steps[:, 2]) < _ZOOMING * _LEVERS[2]
+        starts = np.r_[True, (self.times_s[1:, 0] != self.times_s[:-1, 1]) | ~is_steady[:-1]]
+        runs = [run[is_steady[run]] for run in np.split(np.arange(len(starts)), np.flatnonzero(starts)[1:])]
+        longest = [run for run in sorted(runs, key=len)[:-3:-1] if _LEAST_STEPS <= len(run) < len(starts)]
+        return [VisibleSteps(self.times_s[run], self.steps[run]) for run in longest]
 
 
 def visible_steps(rgb: Footage, ir: ThermalTrace, guess: Timing, *, dense: bool) -> VisibleSteps | None:
@@ -55,12 +72,16 @@ def visible_steps(rgb: Footage, ir: ThermalTrace, guess: Timing, *, dense: bool)
             stretches.append(frames[first : first + length].tolist())
 
     def follow(stretch: list[int]) -> list[Floats]:
-        small = [(rgb.times_s[index], Thumbnail.of(frame.luma(), _SIDE)) for index, frame in rgb.read(stretch)]
-        return [np.r_[t, u, camera_step(a, b, rough_step(a, b))] for (t, a), (u, b) in pairwise(small)]
+        small = {index: Thumbnail.of(frame.luma(), _SIDE) for index, frame in rgb.read(stretch)}
+        return [
+            np.r_[rgb.times_s[[a, b]], camera_step(small[a], small[b], rough_step(small[a], small[b]))]
+            for a, b in pairwise(stretch)
+            if a in small and b in small  # a step over damaged frames is too long to measure
+        ]
 
     rows = np.array([row for done in in_parallel(follow, stretches) for row in done]).reshape(-1, 6)
     rows = rows[np.isfinite(rows).all(1)]
-    return VisibleSteps(rows[:, :2], rows[:, 2:] * _LEVERS) if len(rows) >= _LEAST_STEPS else None
+    return VisibleSteps(rows[:, :2], rows[:, 2:] * _LEVERS).without_jolts() if len(rows) >= _LEAST_STEPS else None
 
 
 def camera_moves(ir: ThermalTrace) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from opvm.flights.consecutive import MAX_GAP_S, pair_neighbours, tell_apart, tim
 from opvm.flights.listing import VIDEO_SUFFIXES, Photo, Place, list_media
 from opvm.flights.names import natural_order, parse_folder_name
 from opvm.flights.shots import Shot, choose_files, split_shots
+from opvm.imaging.metadata import read_info
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ def pair_paths(rgb: Path, ir: Path) -> Found:
     if kinds == {"video"}:
         return Found([], [], [rgb, ir])
     if kinds == {"photo"}:
-        return Found([PhotoPair(rgb.stem, rgb, ir, "")], [], [])
+        if rgb.samefile(ir):
+            raise OpvmError(f"Both names are {rgb}. Give each camera's own file.")
+        return _the_right_way_round(Found([PhotoPair(rgb.stem, rgb, ir, "")], [], []))
     if rgb.samefile(ir):
         return find_pairs(rgb)
     visible, thermal = list_media(rgb, skip=ir), list_media(ir, skip=rgb)
@@ -73,7 +77,17 @@ def pair_paths(rgb: Path, ir: Path) -> Found:
         pairing.across_folders(photos, thermal.photos.get(place, []), place)
     places = {photo: place for place, photos in visible.photos.items() for photo in _open(photos)}
     pairing.by_stamps(places, [photo for photos in thermal.photos.values() for photo in _open(photos)])
-    return pairing.found([*visible.photos.values(), *thermal.photos.values()], visible.videos + thermal.videos)
+    found = pairing.found([*visible.photos.values(), *thermal.photos.values()], visible.videos + thermal.videos)
+    return _the_right_way_round(found)
+
+
+def _the_right_way_round(found: Found) -> Found:
+    """Swapped pictures register just as well, so nothing later would notice."""
+    with suppress(BadFileError):
+        for pair in found.photos[:1]:
+            if read_info(pair.rgb).is_thermal and not read_info(pair.ir).is_thermal:
+                raise OpvmError(f"{pair.rgb} is a thermal photo and {pair.ir} is not. Name the visible one first.")
+    return found
 
 
 class _Pairing:

@@ -61,6 +61,7 @@ class Recording:
     rgb: Clip
     ir: Clip
     offset_s: float  # a first guess: how long after the visible file the thermal one starts
+    sequel_shift_s: float = 0.0  # this, less the same for the first files of a split recording
 
 
 def pair_clips(clips: Sequence[Clip]) -> tuple[list[Recording], list[LeftOut]]:
@@ -109,7 +110,10 @@ def _spectrum(clip: Clip, others: Sequence[Clip]) -> Spectrum | None:
     areas = [int(np.prod(other.footage.size_wh)) for other in others]
     area = int(np.prod(clip.footage.size_wh))
     if min(areas) < max(areas):
-        return "thermal" if area == min(areas) and area <= _LARGEST_THERMAL_PIXELS else "visible"
+        width, height = clip.footage.size_wh
+        # No thermal sensor is 16:9, so a small video of that shape is a visible camera's proxy.
+        is_thermal = area == min(areas) <= _LARGEST_THERMAL_PIXELS and max(width / height, height / width) < 1.6
+        return "thermal" if is_thermal else "visible"
     if isinstance(clip.subtitles, Track) and clip.subtitles.camera:
         return clip.subtitles.camera
     marked = {other.name.spectrum for other in others} - {None}
@@ -161,9 +165,11 @@ def _continued(rgb: Clip, ir: Clip, visible: Sequence[Clip], thermal: Sequence[C
         rgb, ir, offset_s = recordings[-1].rgb, recordings[-1].ir, recordings[-1].offset_s
         thermal_left_s = offset_s + ir.footage.duration_s - rgb.footage.duration_s
         if thermal_left_s > _LEAST_OVERLAP_S and (sequel := _sequel(rgb, visible)):
-            recordings.append(Recording(sequel, ir, offset_s - rgb.footage.duration_s))
+            offset_s -= rgb.footage.duration_s
+            recordings.append(Recording(sequel, ir, offset_s, offset_s - recordings[0].offset_s))
         elif thermal_left_s < -_LEAST_OVERLAP_S and (sequel := _sequel(ir, thermal)):
-            recordings.append(Recording(rgb, sequel, offset_s + ir.footage.duration_s))
+            offset_s += ir.footage.duration_s
+            recordings.append(Recording(rgb, sequel, offset_s, offset_s - recordings[0].offset_s))
         else:
             return recordings
 

@@ -47,8 +47,9 @@ def find_timing(rgb: Footage, ir: ThermalTrace, guess: Timing, rates: Sequence[f
     if camera_moves(ir):
         for dense in (False, True):
             steps = visible_steps(rgb, ir, guess, dense=dense)
-            if steps and attempt(partial(by_camera_motion, steps, ir), [near, whole]):
-                return best
+            for some in [steps, *steps.unbroken_runs()] if steps else []:
+                if attempt(partial(by_camera_motion, some, ir), [near, whole]):
+                    return best
     if seen := visible_activity(rgb, ir, best, find_map):
         attempt(partial(by_scene_motion, seen, ir), [near])
     return best

@@ -52,11 +52,16 @@ class Video(Footage):
     def __init__(self, path: Path) -> None:
         self.path, self.files = path, [path]
         self._idle: list[InputContainer] = []
+        self._is_strict = True
         container = self._open()
         self._idle.append(container)
         try:
             self._read_index(container)
-            height, width = self.frame(int(self.keyframes[0])).luma().shape
+            first = next(iter(list(self.read([0, *self.keyframes[1:2].tolist()]))), None)
+            if first is None:  # some cameras bend the standard in every frame, harmlessly
+                self.close()
+                self._is_strict = False
+            height, width = (first[1] if first else self.frame(0)).luma().shape
         except BadFileError:
             self.close()
             raise
@@ -97,6 +102,8 @@ class Video(Footage):
             container.close()
             raise BadFileError(self.path, "it has no video track", "Check that it is the right file")
         container.streams.video[0].thread_count = 1  # the cores take a stretch each
+        if self._is_strict and (codec := container.streams.video[0].codec_context):
+            codec.options = {"err_detect": "explode"}  # or the decoder paints over damage in silence
         return container
 
     def _read_index(self, container: InputContainer) -> None:
@@ -133,9 +140,17 @@ class Video(Footage):
         by_decode_time = container.format.name in ("avi", "mpegts", "mpeg")
         with suppress(av.FFmpegError):
             container.seek((self._decode_stamps if by_decode_time else self._stamps)[keyframe], stream=stream)
+            damaged = False  # the frames up to the next keyframe are built on a damaged one
             for packet in container.demux(stream):
-                with suppress(av.FFmpegError):  # a damaged packet costs its own frame only
-                    yield from packet.decode()
+                try:
+                    frames = packet.decode()
+                except av.FFmpegError:
+                    damaged = True
+                    continue
+                for frame in frames:
+                    damaged = frame.is_corrupt or (damaged and not frame.key_frame)
+                    if not damaged:
+                        yield frame
             return
         with suppress(av.FFmpegError):
             yield from stream.decode(None)

@@ -47,12 +47,12 @@ class Framing:
         left, top = round(self.corner.real), round(self.corner.imag)
         if self.step == shrink == 1 and self.rgb_lens is None and self.corner == complex(left, top):
             return rgb[top : top + self.size_wh[1], left : left + self.size_wh[0]]
-        return self._resampled(
-            rgb, lambda at: (self._to_rgb(at) + HALF_PIXEL) / shrink - HALF_PIXEL, self.step / shrink
+        return resampled(
+            rgb, lambda at: (self._to_rgb(at) + HALF_PIXEL) / shrink - HALF_PIXEL, self.size_wh, self.step / shrink
         )
 
     def thermal(self, ir: Pixels) -> Pixels:
-        return self._resampled(ir, lambda at: self.transform.backward(self._to_rgb(at)), 1 / self.enlargement)
+        return resampled(ir, lambda at: self.transform.backward(self._to_rgb(at)), self.size_wh, 1 / self.enlargement)
 
     def _to_rgb(self, points: Complexes) -> Complexes:
         ideal = (points + HALF_PIXEL) * self.step + self.corner - HALF_PIXEL
@@ -60,11 +60,23 @@ class Framing:
             return ideal
         return to_complex(self.rgb_lens.distort(to_xy(ideal.ravel()))).reshape(ideal.shape)
 
-    def _resampled(self, image: Pixels, source_of: Callable[[Complexes], Complexes], step: float) -> Pixels:
-        if step > 1.15:  # detail finer than the output's pixels would alias
-            image = cv2.GaussianBlur(image, (0, 0), 0.4 * np.sqrt(step**2 - 1))
-        where = np.nan_to_num(dense_map(source_of, self.size_wh), copy=False, nan=-1)
-        return cv2.remap(image, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+def resampled(
+    image: Pixels,
+    source_of: Callable[[Complexes], Complexes],
+    size_wh: Size,
+    step: float,
+    *,
+    may_overhang: bool = False,
+) -> Pixels:
+    """A picture sampled about `step` of its pixels apart. With `may_overhang`, what it does not reach is black."""
+    if step > 1.15:  # detail finer than the output's pixels would alias
+        image = cv2.GaussianBlur(image, (0, 0), 0.4 * np.sqrt(step**2 - 1))
+    where = np.nan_to_num(dense_map(source_of, size_wh), copy=False, nan=-10)
+    result = cv2.remap(image, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+    if may_overhang:
+        result[cv2.inRange(where, np.full(2, -1.0), np.array(image.shape[1::-1], float)) == 0] = 0
+    return result
 
 
 def frame(transform: Transform, *, size_wh: Size | None = None, rgb_lens: Lens | None = None) -> Framing | None:

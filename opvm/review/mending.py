@@ -1,12 +1,12 @@
 """Carry out a reviewer's mend, and take one back."""
 
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import cv2
 import numpy as np
 
-from opvm.arrays import Complexes, Pixels, Size
+from opvm.arrays import Complexes, Pixels
 from opvm.dataset.geometry import framing_of
 from opvm.dataset.journal import IDENTITY, Decision, Edit, Mend
 from opvm.dataset.layout import stored_file
@@ -17,8 +17,8 @@ from opvm.errors import BadFileError, OpvmError
 from opvm.imaging.encoding import like
 from opvm.imaging.stills import read_thermal, read_visible
 from opvm.imaging.stretch import stretch
-from opvm.registration.calibrated import nearest_transform
-from opvm.registration.transform import HALF_PIXEL, Transform, dense_map, lattice, to_complex, to_xy
+from opvm.registration.framing import resampled
+from opvm.registration.transform import HALF_PIXEL, Transform, to_complex, to_xy
 from opvm.review import restoring
 from opvm.review.corrections import Measured, as_transform, measure
 from opvm.review.originals import originals
@@ -28,6 +28,8 @@ from opvm.upkeep.moving import Pinned, move_image
 BOTH_PINNED = "Its boxes were drawn on both pictures, so neither may move. Accept it as it is, or reject it."
 MOVED_SINCE = "The pair was moved by someone else meanwhile. Look at it again."
 _IMAGES = ("rgb_path", "ir_path")
+
+_overhanging = partial(resampled, may_overhang=True)
 
 
 def carry_out(writer: Writer, data: Dataset, pair: Row, decision: Decision, pinned: Pinned) -> tuple[Row, Edit]:
@@ -105,10 +107,6 @@ def _moved(writer: Writer, data: Dataset, pair: Row, mend: Mend, edit: Edit, pin
     for path, content in old.items():
         edit.backups[path] = f"unmended/{edit.step}-{path.replace('/', '-')}"
         writer.replace_image(edit.backups[path], content)
-    if pinned == "ir" and pair["rgb_correction"] is not None:
-        points = lattice(size, 12)
-        images = Transform(pair["rgb_correction"], size, size).forward(correction.forward(points))
-        columns["rgb_correction"] = nearest_transform(size, size, points, images).parameters.tolist()
     quality = (data.manifest.settings or Settings()).jpeg_quality
     for column in moving:
         with suppress(BadFileError):  # without its original, the stored picture was moved
@@ -128,7 +126,7 @@ def _from_original(data: Dataset, pair: Row, column: str) -> Pixels | None:
 
     def thermal(values: Pixels) -> Pixels:
         picture = values if values.dtype == np.uint8 else stretch(values, (pair["ir_low"], pair["ir_high"]))
-        return _sampled(
+        return _overhanging(
             picture, lambda at: framing.transform.backward(in_rgb(at)), framing.size_wh, 1 / framing.enlargement
         )
 
@@ -144,15 +142,6 @@ def _from_original(data: Dataset, pair: Row, column: str) -> Pixels | None:
         return framing.visible(rgb, shrink)
     correction = Transform(np.array(pair["rgb_correction"]), framing.size_wh, framing.size_wh)
     step = framing.step / shrink
-    return _sampled(
+    return _overhanging(
         rgb, lambda at: (in_rgb(correction.forward(at)) + HALF_PIXEL) / shrink - HALF_PIXEL, framing.size_wh, step
     )
-
-
-def _sampled(original: Pixels, source_of: Callable[[Complexes], Complexes], size_wh: Size, step: float) -> Pixels:
-    """Black where the original does not reach."""
-    smooth = cv2.GaussianBlur(original, (0, 0), 0.4 * np.sqrt(step**2 - 1)) if step > 1.15 else original
-    where = np.nan_to_num(dense_map(source_of, size_wh), nan=-10)
-    picture = cv2.remap(smooth, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-    picture[((where < -1) | (where > original.shape[1::-1])).any(-1)] = 0
-    return picture

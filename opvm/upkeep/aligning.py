@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from opvm.changing import changing
 from opvm.dataset.status import WRITTEN
-from opvm.dataset.writing import Writer, writing
+from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError, OpvmError
 from opvm.imaging.stills import read_visible
 from opvm.parallel import in_parallel
@@ -56,7 +57,7 @@ def register_dataset(dataset: str | os.PathLike[str], *, fix: bool = False, prog
 
     It moves the image that the labels were not drawn on, and only where the measurement passes.
     """
-    with writing(Path(dataset), "register") as writer:
+    with changing(Path(dataset), "register") as writer:
         stored = in_shooting_order(writer.pairs[writer.pairs["status"].isin(WRITTEN)]).to_dict("records")
         if not stored:
             raise OpvmError(f"{dataset} has no kept pairs to measure. Add some with `opvm build` or `opvm import`.")

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from opvm.arrays import Indices, Mask
+from opvm.changing import changing
 from opvm.curation.batches import for_each
 from opvm.curation.hashes import best_few, is_flat, likeness, lookalikes
 from opvm.curation.variety import most_varied, traits
@@ -16,7 +17,7 @@ from opvm.dataset.journal import read_decisions, standing
 from opvm.dataset.layout import SPLITS
 from opvm.dataset.settings import Settings
 from opvm.dataset.status import WRITTEN, with_status
-from opvm.dataset.writing import Writer, writing
+from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
 from opvm.labels.boxes import Box
 from opvm.progress import Progress, silent
@@ -48,7 +49,7 @@ def dedup(
     if min_new_view is not None and not 0 < min_new_view <= 1:
         raise OpvmError(f"min_new_view is a share of the view, so it cannot be {min_new_view}. Give 0.01 to 1.")
     _require_count(count)
-    with writing(Path(dataset), "dedup") as writer:
+    with changing(Path(dataset), "dedup") as writer:
         setting = min_new_view or _stored_setting(writer)
         decisions = standing(read_decisions(writer.path))
         pairs = _usable(with_status(writer.pairs.assign(duplicate_of=None), decisions))

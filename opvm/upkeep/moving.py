@@ -4,19 +4,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-import cv2
 import numpy as np
 import pandas as pd
 
-from opvm.arrays import Pixels
 from opvm.dataset.geometry import framing_of, geometry_columns
 from opvm.dataset.settings import Settings
 from opvm.dataset.writing import Writer
 from opvm.imaging.encoding import like
 from opvm.imaging.stills import read_visible
 from opvm.registration.calibrated import nearest_transform
-from opvm.registration.framing import Framing, frame
-from opvm.registration.transform import HALF_PIXEL, Transform, dense_map, lattice, to_complex, to_xy
+from opvm.registration.framing import Framing, frame, resampled
+from opvm.registration.transform import HALF_PIXEL, Transform, lattice, to_complex, to_xy
 
 Pinned = Literal["rgb", "ir", "both"] | None
 
@@ -47,23 +45,20 @@ def move_image(writer: Writer, pair: Mapping[Any, Any], correction: Transform, p
         return None
     rgb, ir = read_visible(writer.path / pair["rgb_path"]), read_visible(writer.path / pair["ir_path"], grey=True)
     if pinned == "ir":
-        moved = {"rgb_path": _sampled(rgb, dense_map(correction.forward, size))}
+        moved = {"rgb_path": resampled(rgb, correction.forward, size, 1, may_overhang=True)}
     elif pinned == "rgb":
-        moved = {"ir_path": _sampled(ir, dense_map(correction.backward, size))}
+        moved = {"ir_path": resampled(ir, correction.backward, size, 1, may_overhang=True)}
     else:
         moved = {"rgb_path": inner.visible(rgb), "ir_path": inner.thermal(ir)}
     for column, image in moved.items():
         writer.replace_image(pair[column], like(pair[column], image, settings.jpeg_quality))
     if pinned == "ir":
+        if isinstance(before := pair["rgb_correction"], np.ndarray | list):
+            points = lattice(size, 24)
+            images = correction.with_parameters(np.array(before)).forward(correction.forward(points))
+            correction = nearest_transform(size, size, points, images)
         return {"rgb_correction": correction.parameters.tolist()}
     return geometry_columns(_composed(_framing(writer, pair), inner))
-
-
-def _sampled(image: Pixels, where: Pixels) -> Pixels:
-    where = np.nan_to_num(where, nan=-10)
-    moved = cv2.remap(image, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-    moved[cv2.inRange(where, np.full(2, -1.0), np.array(image.shape[1::-1], float)) == 0] = 0
-    return moved
 
 
 def _framing(writer: Writer, pair: Mapping[Any, Any]) -> Framing:

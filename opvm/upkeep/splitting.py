@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from opvm.arrays import Floats, Indices, Mask
+from opvm.changing import changing
 from opvm.curation.batches import for_each
 from opvm.curation.cutting import Goal, split_places
 from opvm.curation.groups import Places, connected
@@ -17,7 +18,7 @@ from opvm.curation.splits import NAMES, OUT, numbered, require_seed, shares_of
 from opvm.dataset import layout
 from opvm.dataset.layout import SPLITS
 from opvm.dataset.status import WRITTEN
-from opvm.dataset.writing import Writer, writing
+from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
 from opvm.progress import Progress, silent
 from opvm.upkeep.ground import FOUND_GROUP, named_scenes, places_of
@@ -63,7 +64,7 @@ def split(
     Only `reshuffle` moves the others, or adds to a public set's official split.
     The ratios and the seed are stored for later flights. They start as 7:2:1 and 0.
     """
-    with writing(Path(dataset), "split") as writer:
+    with changing(Path(dataset), "split") as writer:
         if not writer.pairs["status"].isin(WRITTEN).any():
             raise OpvmError(f"{dataset} has no kept pairs to split. Add some with `opvm build` or `opvm import`.")
         result = split_pairs(

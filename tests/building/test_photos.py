@@ -76,6 +76,15 @@ def test_corrupt_and_lone_files_are_named_and_a_mended_copy_is_taken(card, tmp_p
     assert opvm.build(card, tmp_path / "set").counts["rejected"] == 0
 
 
+def test_swapped_photos_are_refused_and_an_empty_source_is_named(card, tmp_path):
+    with pytest.raises(opvm.OpvmError, match="is a thermal photo"):
+        opvm.build([], tmp_path / "set", rgb=next(card.rglob("*_T.TIFF")), ir=next(card.rglob("*_V.JPG")))
+    (tmp_path / "empty").mkdir()
+    assert [one.path.name for one in opvm.build([tmp_path / "empty", card], tmp_path / "set").skipped_files] == [
+        "empty"
+    ]
+
+
 def test_a_repeated_photo_is_a_duplicate(tmp_path):
     shots = small_shots(*DAYS)
     noisy = np.clip(shots[1].rgb + np.random.default_rng(0).normal(0, 2, shots[1].rgb.shape), 0, 255).astype(np.uint8)

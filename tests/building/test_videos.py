@@ -1,6 +1,7 @@
 import shutil
 from fractions import Fraction
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -181,6 +182,48 @@ def test_a_log_that_does_not_cover_the_video_is_reported_and_not_stretched(fligh
     result = opvm.build([], tmp_path / "set", rgb=rgb, ir=ir, log=tmp_path / "log.csv", count=3)
     assert "does not cover" in result.notes[0]
     assert written(tmp_path / "set")["lat"].isna().tolist() == [True] * 3
+
+
+def test_a_log_given_later_places_the_pairs_that_are_there(flight, tmp_path):
+    rgb, ir = shutil.copy(flight.rgb_path, tmp_path / "a.mp4"), shutil.copy(flight.ir_path, tmp_path / "b.mp4")
+    with pytest.raises(opvm.OpvmError, match="Swap --rgb and --ir"):
+        opvm.build([], tmp_path / "set", rgb=ir, ir=rgb)
+    opvm.build([], tmp_path / "set", rgb=rgb, ir=ir)
+    assert opvm.build([], tmp_path / "set", rgb=rgb, ir=ir, log=flight.rgb_log_path).new_pairs == 0
+    pairs = written(tmp_path / "set")
+    assert pairs["lat"].tolist() == pytest.approx([flight.flight.pose_at(t).lat for t in pairs["rgb_time_s"]], abs=3e-5)
+
+
+def test_frames_built_on_a_damaged_one_are_not_kept(flight, tmp_path):
+    with av.open(flight.rgb_path) as video:
+        key = [packet for packet in video.demux(video=0) if packet.is_keyframe][7]
+    data = bytearray(flight.rgb_path.read_bytes())
+    data[key.pos + key.size // 2 : key.pos + key.size] = np.random.default_rng(0).bytes(key.size - key.size // 2)
+    (tmp_path / "a.mp4").write_bytes(data)
+    result = opvm.build([], tmp_path / "set", rgb=tmp_path / "a.mp4", ir=flight.ir_path)
+    assert "damaged in places" in " ".join(result.notes)
+    assert not written(tmp_path / "set")["rgb_time_s"].between(7, 7.95).any()
+
+
+def test_a_zoom_within_a_video_starts_a_new_rig(flight, tmp_path):
+    frames = frames_of(flight.rgb_path)[:240]
+    zoomed = [cv2.resize(frame[36:324, 64:576], (640, 360), interpolation=cv2.INTER_CUBIC) for frame in frames[130:]]
+    rgb = write_video(tmp_path / "a.mp4", frames[:130] + zoomed, Fraction(30000, 1001))
+    opvm.build([], tmp_path / "set", rgb=rgb, ir=flight.ir_path)
+    kept = written(tmp_path / "set").query("status == 'kept'")
+    assert late_ms(kept, flight) < 30
+    assert kept.groupby("rig")["rgb_frame"].agg(lambda frames: (frames >= 130).mean()).sort_values().tolist() == [0, 1]
+
+
+def test_a_video_flight_that_is_dark_throughout_gets_its_rig_from_a_later_one(flight, tmp_path):
+    dark = write_video_card(tmp_path / "dark", seed=1, aircraft=AIRCRAFT, plan=[(3, "cruise", "night")], freezes=[])
+    dark.rgb_log_path.unlink()
+    dark.ir_log_path.unlink()
+    assert opvm.build(tmp_path / "dark", tmp_path / "set", offset_s=dark.offset_s).waiting_for_rig >= 3
+    opvm.build(flight.rgb_path.parent, tmp_path / "set")
+    data, pairs = opvm.Dataset.open(tmp_path / "set"), written(tmp_path / "set").query("source == 'dark'")
+    assert len(pairs) >= 3
+    assert max(true_error(data.framing(pair_id).transform, AIRCRAFT.ir_to_rgb) for pair_id in pairs["id"]) < 1.2
 
 
 def test_real_clips_build_and_the_smoke_keeps_its_people(samples, tmp_path):
