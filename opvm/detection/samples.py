@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from opvm.adapters.coverage import labelled_classes
 from opvm.arrays import Floats, Indices, Pixels, Size
 from opvm.curation.splits import assign_splits
 from opvm.dataset import derived
@@ -19,6 +21,7 @@ from opvm.imaging.stills import read_visible
 from opvm.labels.boxes import Box
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting, silent
+from opvm.upkeep.own_splits import due_a_split
 
 _STRETCHES = 40  # that a source without groups is cut into
 
@@ -72,13 +75,13 @@ def samples_by_split(data: Dataset, classes: Sequence[str]) -> dict[str, list[Sa
     boxes, numbers = _boxes_by_pair(data, pairs), {name: number for number, name in enumerate(classes)}
     found: dict[str, list[Sample]] = {split: [] for split in SPLITS}
     is_split = data.pairs["split"].notna().any()
+    classes_of = cache(partial(labelled_classes, data))
     for pair in pairs.astype(object).where(pairs.notna(), None).to_dict("records"):
         split = pair["split"] if is_split else "train"
         if pair["id"] not in boxes or split not in found:
             continue
-        source, its = data.manifest.sources.get(pair["source"]), boxes[pair["id"]]
-        stated = source.labelled_classes if source else None
-        covered = {*(data.classes if stated is None else stated), *(box.label for box in its)}
+        its = boxes[pair["id"]]
+        covered = {*classes_of(pair["source"]), *(box.label for box in its)}
         if any(labelled := tuple(name in covered for name in classes)):
             sample = Sample(
                 size_wh=(int(pair["width"]), int(pair["height"])),
@@ -95,9 +98,9 @@ def samples_by_split(data: Dataset, classes: Sequence[str]) -> dict[str, list[Sa
 
 def count_unsplit(data: Dataset) -> int:
     """The labelled pairs that came after the dataset was split."""
-    is_missing = data.pairs["split"].isna()
     is_usable = (data.pairs["status"] == "kept") & data.pairs["label_origin"].notna()
-    return 0 if is_missing.all() else int((is_usable & is_missing).sum())
+    is_due = due_a_split(data.pairs, data.manifest, is_asked=True)
+    return 0 if data.pairs["split"].isna().all() else int((is_usable & is_due).sum())
 
 
 def require_samples(samples: list[Sample], split: str, data: Dataset) -> list[Sample]:
