@@ -11,6 +11,7 @@ from opvm.flights.thermal_trace import ThermalTrace
 from opvm.flights.timing import Timing
 
 SURE_S = 0.015  # a timing whose standard deviation is under this needs no second look
+_GOOD_ENOUGH_S = 0.004
 _NEAR_GUESS_S = 15.0
 _FARTHEST_S = 300.0
 
@@ -29,6 +30,9 @@ def find_timing(rgb: Footage, ir: ThermalTrace, guess: Timing, rates: Sequence[f
     )
     best, best_rate = guess, rates[0] if rates else 0
 
+    def worst_error_s(timing: Timing) -> float:
+        return max(timing.error_at(time_s) for time_s in ir.footage.times_s[[0, -1]])
+
     def attempt(method: Callable[[tuple[float, float]], _Found], ranges: Sequence[tuple[float, float]]) -> bool:
         nonlocal best, best_rate
         for offsets_s in ranges:
@@ -38,11 +42,11 @@ def find_timing(rgb: Footage, ir: ThermalTrace, guess: Timing, rates: Sequence[f
                 found += [(*result, rate)] if (result := method(offsets_s)) else []
             if found:
                 _, timing, rate = max(found, key=lambda one: one[0])
-                if timing.error_s < best.error_s:
+                if worst_error_s(timing) < worst_error_s(best):
                     best, best_rate = timing, rate
                 break
         _set_rate(ir.footage, best_rate)
-        return best.error_s < SURE_S / 2
+        return worst_error_s(best) < _GOOD_ENOUGH_S
 
     if camera_moves(ir):
         for dense in (False, True):
@@ -50,6 +54,8 @@ def find_timing(rgb: Footage, ir: ThermalTrace, guess: Timing, rates: Sequence[f
             for some in [steps, *steps.unbroken_runs()] if steps else []:
                 if attempt(partial(by_camera_motion, some, ir), [near, whole]):
                     return best
+    if best.error_s < SURE_S / 2:
+        return best
     if seen := visible_activity(rgb, ir, best, find_map):
         attempt(partial(by_scene_motion, seen, ir), [near])
     return best

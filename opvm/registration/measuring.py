@@ -14,7 +14,7 @@ from opvm.registration.views import Views
 
 # Searching real pictures of different places gives evidence of up to 25, and a simulated town of identical roads
 # far more, but mostly from lines and with many corners that disagree.
-CLEAR_EVIDENCE = 60
+_LEAST_AGREEMENT = 0.5
 _STOP_SEARCH_EVIDENCE = 90
 _FIRM_EVIDENCE, _FIRM_LEAD = 40, 25
 _USABLE_EVIDENCE, _USABLE_LEAD = 16, 10
@@ -34,6 +34,7 @@ class Match:
     tie_points: int
     searched: bool  # found among thousands of poses, not at a known rig's, so more easily by chance
     rival_evidence: float = 0  # for the best of the other poses that were tried
+    is_as_usual: bool = False  # it lies at its rig, and matches about as well as that rig's other pairs
 
     @property
     def ambiguous(self) -> bool:
@@ -51,7 +52,10 @@ class Match:
     def is_firm(self) -> bool:
         """Enough to pass on, and to teach a rig."""
         leads = self.evidence - self.rival_evidence >= _FIRM_LEAD and not self.ambiguous
-        return self.evidence >= _FIRM_EVIDENCE and leads and self.is_convincing
+        # Parallax and people on the move lower the agreement too, but unlike chance they leave the pose no rival.
+        stands_alone = self.searched and self.evidence >= max(_STOP_SEARCH_EVIDENCE, 3 * self.rival_evidence)
+        is_excused = (stands_alone or self.is_as_usual) and self.agreement >= _LEAST_AGREEMENT
+        return self.evidence >= _FIRM_EVIDENCE and leads and (self.is_convincing or is_excused)
 
     @property
     def is_convincing(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from opvm.parallel import in_parallel
 from opvm.progress import Progress
 from opvm.registration.clarity import clarity
-from opvm.registration.measuring import CLEAR_EVIDENCE, Match, follow, search
+from opvm.registration.measuring import Match, follow, search
 from opvm.registration.rig import Pose, Rig, solve_rig
 from opvm.registration.search import SWEEPS
 from opvm.registration.transform import lattice
@@ -148,7 +148,9 @@ def _measure(views: Views, hints: Sequence[Rig], seen: Measurement, before: Meas
     for rig in hints:
         found = follow(views, rig.transform, rig.expects())
         if found and _is_as_usual(found, rig):
-            return replace(seen, match=found)
+            found = replace(found, is_as_usual=rig.typical_evidence > 0)
+            if found.is_firm:
+                return replace(seen, match=found)
         if found and (best is None or found.evidence > best.evidence):
             best = found
     if before:
@@ -156,7 +158,7 @@ def _measure(views: Views, hints: Sequence[Rig], seen: Measurement, before: Meas
     elif hints and seen.rgb_clarity < 0.02:
         searched = None
     else:
-        searched = search(views, SWEEPS[:1] if seen.is_blind or (best and best.is_firm) else SWEEPS)
+        searched = search(views, SWEEPS[:1] if seen.is_blind or (best and best.is_usable) else SWEEPS)
     # With its lens free, a search always explains a little more than the rig does.
     if searched and (best is None or searched.evidence > 1.25 * best.evidence + (15 if best.is_usable else 0)):
         best = searched
@@ -165,5 +167,5 @@ def _measure(views: Views, hints: Sequence[Rig], seen: Measurement, before: Meas
 
 def _is_as_usual(found: Match, rig: Rig) -> bool:
     """Half a match can be a new zoom that fits only the middle, and a long slip the next row of a repeating pattern."""
-    strong = found.is_firm and found.evidence >= max(CLEAR_EVIDENCE, 0.3 * rig.typical_evidence)
+    strong = found.evidence >= 0.3 * rig.typical_evidence
     return strong and rig.transform.distance_to(found.transform) < 4 + 3 * rig.error_px

@@ -174,7 +174,7 @@ def test_a_mistaken_option_is_explained(board_photos, tmp_path, capsys, options,
 def test_unusable_sources_are_explained(board_photos, tmp_path):
     (tmp_path / "broken.mp4").write_text("not a video")
     for source, message in [
-        (tmp_path / "broken.mp4", "cannot be decoded"),
+        (tmp_path / "broken.mp4", "it is no video"),
         (saved(tmp_path / "empty", []), "no photos"),
         (tmp_path / "missing", "does not exist"),
         (board_photos.thermal / "board_01.jpg", "Name the folder"),
