@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opvm.arrays import Floats, Size
+from opvm.parallel import one_blas_thread
 from opvm.progress import Progress, silent
 from opvm.registration.fitting import Knowledge
 from opvm.registration.measuring import Match
@@ -71,6 +72,7 @@ class Registration:
         return np.divide(self.ir_file_size_wh, self.transform.ir_size_wh)
 
 
+@one_blas_thread()
 def register_shots(
     shots: Sequence[Shot], progress: Progress = silent, *, limits_px: Sequence[float] | None = None
 ) -> list[Registration]:
