@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opvm.errors import BadFileError, OpvmError
+from opvm.flights.consecutive import LARGEST_THERMAL_PIXELS
 from opvm.flights.footage import Footage
 from opvm.flights.listing import VIDEO_SUFFIXES, list_media
 from opvm.flights.names import Spectrum, parse_name
@@ -119,7 +120,7 @@ def _refuse_swapped(rgb: Clip, ir: Clip) -> None:
     """The larger picture is the visible one if no thermal camera is that large, or if only it has colour."""
     pixels = math.prod(ir.footage.size_wh)
     if pixels > math.prod(rgb.footage.size_wh) and (
-        pixels > 1280 * 1024 or rgb.footage.palette.name == "grey" != ir.footage.palette.name
+        pixels > LARGEST_THERMAL_PIXELS or rgb.footage.palette.name == "grey" != ir.footage.palette.name
     ):
         for clip in (rgb, ir):
             clip.footage.close()

@@ -11,7 +11,7 @@ from opvm.flights.listing import Photo, best_format_first
 
 MAX_GAP_S = 3.0  # between the two exposures of a shot, as whole-second clocks show it
 _CLEARLY_NEARER_S = 0.3
-_LARGEST_THERMAL_PIXELS = 1280 * 1024
+LARGEST_THERMAL_PIXELS = 1280 * 1024
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _looks_thermal_beside(photo: Photo, other: Photo) -> bool:
         return False
     area, their_area = math.prod(mine.size_wh), math.prod(theirs.size_wh)
     is_lesser = area * 1.4 <= their_area or (area <= their_area and mine.is_grey and not theirs.is_grey)
-    return is_lesser and area <= _LARGEST_THERMAL_PIXELS
+    return is_lesser and area <= LARGEST_THERMAL_PIXELS
 
 
 def _link(first: Photo, second: Photo | None, thermal: Collection[Photo] | None) -> _Link | None:

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from opvm.errors import BadFileError
+from opvm.flights.consecutive import LARGEST_THERMAL_PIXELS
 from opvm.flights.footage import Footage
 from opvm.flights.names import Spectrum, natural_order, parse_folder_name, parse_name
 from opvm.flights.pairing import LeftOut
 from opvm.flights.telemetry import Track, read_track
 
-_LARGEST_THERMAL_PIXELS = 1280 * 1024
 _SAME_START_S = 10.0  # the two files of a recording are stamped at most this far apart
 _SEAMLESS_S = 3.0  # between the end of one file and the start of the next, as whole-second stamps show it
 _LEAST_OVERLAP_S = 5.0
@@ -112,7 +112,7 @@ def _spectrum(clip: Clip, others: Sequence[Clip]) -> Spectrum | None:
     if min(areas) < max(areas):
         width, height = clip.footage.size_wh
         # No thermal sensor is 16:9, so a small video of that shape is a visible camera's proxy.
-        is_thermal = area == min(areas) <= _LARGEST_THERMAL_PIXELS and max(width / height, height / width) < 1.6
+        is_thermal = area == min(areas) <= LARGEST_THERMAL_PIXELS and max(width / height, height / width) < 1.6
         return "thermal" if is_thermal else "visible"
     if isinstance(clip.subtitles, Track) and clip.subtitles.camera:
         return clip.subtitles.camera
