@@ -18,7 +18,7 @@ def selective_scan(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: T
     """
     inputs = [tensor.float().contiguous() for tensor in (u, step, rate, write, read)]
     with torch.autocast(u.device.type, enabled=False):
-        scan: Callable[..., Tensor] = _CpuScan.apply if u.is_cpu else looped_scan
+        scan: Callable[..., Tensor] = _fused if u.is_cpu else looped_scan
         return scan(*inputs)
 
 
@@ -32,22 +32,31 @@ def looped_scan(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tens
     return torch.stack(outputs, 1)
 
 
-class _CpuScan(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        ctx.save_for_backward(*inputs)
-        y = torch.zeros_like(inputs[0])
-        _on_all_threads(scan_cpu.forward, *inputs, y)
-        return y
+@torch.library.custom_op("opvm::selective_scan", mutates_args=())
+def _fused(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor) -> Tensor:
+    """An operator, so that torch.compile and torch.export see one node."""
+    y = u.new_zeros(u.shape)
+    _on_all_threads(scan_cpu.forward, u, step, rate, write, read, y)
+    return y
 
-    @staticmethod
-    def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor, ...]:
-        u, step, rate, write, read = ctx.saved_tensors
-        du, dstep, dwrite, dread = (torch.empty_like(tensor) for tensor in (u, step, write, read))
-        drate = rate.new_zeros(len(u), *rate.shape)  # one for each item, so no sum depends on the threads
-        dy = outer[0].contiguous()
-        _on_all_threads(scan_cpu.backward, u, step, rate, write, read, dy, du, dstep, drate, dwrite, dread)
-        return du, dstep, drate.sum(0), dwrite, dread
+
+@torch.library.custom_op("opvm::selective_scan_backward", mutates_args=())
+def _fused_backward(
+    u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor, dy: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    du, dstep, dwrite, dread = (tensor.new_empty(tensor.shape) for tensor in (u, step, write, read))
+    drate = rate.new_zeros(len(u), *rate.shape)  # one for each item, so no sum depends on the threads
+    _on_all_threads(scan_cpu.backward, u, step, rate, write, read, dy.contiguous(), du, dstep, drate, dwrite, dread)
+    return du, dstep, drate.sum(0), dwrite, dread
+
+
+def _keep_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+_fused.register_fake(lambda u, *_: u.new_empty(u.shape))
+_fused_backward.register_fake(lambda *given: tuple(tensor.new_empty(tensor.shape) for tensor in given[:-1]))
+_fused.register_autograd(lambda ctx, dy: _fused_backward(*ctx.saved_tensors, dy), setup_context=_keep_inputs)
 
 
 def _on_all_threads(kernel: Callable[..., None], *tensors: Tensor) -> None:
