@@ -13,12 +13,12 @@ import cv2
 import numpy as np
 
 from opvm import Dataset
-from opvm.adapters.importing import import_dataset
 from opvm.dataset.writing import writing
 from opvm.detection import evaluate, train
 from opvm.detection.metrics import measure
 from opvm.detection.samples import samples_by_split
 from opvm.detection.suppression import Detections
+from opvm.operations.importing import import_dataset
 from opvm.simulation.detection_set import write_detection_set
 
 

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from opvm.annotating.merging import Merged, merge
-from opvm.building.build import build
+from opvm.annotating.merging import Merged
 from opvm.building.summary import BuildResult
 from opvm.calibration.calibrating import CalibrationResult, calibrate
-from opvm.changing import changing
 from opvm.dataset.reading import Dataset
 from opvm.dataset.status import WRITTEN
 from opvm.errors import OpvmError
 from opvm.imaging.encoding import jpeg
 from opvm.labels.boxes import Box, box_from_edges, clip_boxes
+from opvm.operations.build import build
+from opvm.operations.changing import changing
+from opvm.operations.merge import merge
+from opvm.operations.split import split
 from opvm.progress import Progress, silent
 from opvm.registration.framing import Framing
 from opvm.registration.overlays import OVERLAYS
@@ -26,7 +28,7 @@ from opvm.simulation import Aircraft, Leg, VideoTruth, write_video_card
 from opvm.simulation.annotators import write_simulated_labels
 from opvm.simulation.boards import write_board_photos
 from opvm.upkeep.checking import Checked, check
-from opvm.upkeep.splitting import Split, split
+from opvm.upkeep.splitting import Split
 
 CLASSES = ("pedestrian", "vehicle")
 _PLAN = (Leg(9, "cruise"), Leg(3, "hover"), Leg(9, "cruise"), Leg(5, "cruise", "night"))

@@ -1,6 +1,5 @@
 """Write folders that LabelImg opens, and record who got which pairs."""
 
-import os
 import re
 import shutil
 from collections.abc import Sequence
@@ -15,7 +14,6 @@ import pandas as pd
 from opvm.annotating.batches import SLIP_NAME, Slip, View, file_digest
 from opvm.annotating.sharing import share_out, share_reviews
 from opvm.annotating.views import blend, thermal_leads
-from opvm.changing import changing
 from opvm.dataset.derived import label_texts
 from opvm.dataset.disk import write_whole
 from opvm.dataset.status import WRITTEN
@@ -26,7 +24,7 @@ from opvm.imaging.encoding import jpeg
 from opvm.labels.class_lists import read_class_list
 from opvm.labels.class_maps import read_class_map
 from opvm.parallel import in_parallel
-from opvm.progress import Progress, counting, silent
+from opvm.progress import Progress, counting
 from opvm.upkeep.stored import read_stored
 from opvm.yaml_files import read_yaml, to_yaml, validated
 
@@ -55,51 +53,45 @@ class Handout:
     classes: list[str]
 
 
-def hand_out(
-    dataset: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+def write_batches(
+    writer: Writer,
+    output: Path,
     *,
-    annotators: int | str | Sequence[str] | None = None,
-    overlap: float | None = None,
-    batch: int | None = None,
-    view: View = "blend",
-    review: bool = False,
-    progress: Progress = silent,
+    annotators: int | str | Sequence[str] | None,
+    overlap: float | None,
+    batch: int | None,
+    view: View,
+    review: bool,
+    progress: Progress,
 ) -> Handout:
-    """Without `annotators`, `output` gets every pair and the labels that it has.
-
-    With a number or names, each person gets a folder of at most `batch` unlabelled pairs that nobody was given yet, and
-    the share `overlap` of those goes to everyone. With `review` they get labelled pairs that they did not label.
-    """
+    """The options are those of `opvm.hand_out`. The caller commits."""
     names = _names(["reviewer"] if review and annotators is None else annotators)
     _check_options(names, overlap, batch, view, review)
-    with changing(Path(dataset), "hand out") as writer:
-        if Path(output).resolve().is_relative_to(writer.path.resolve()):
-            raise OpvmError(f"{output} lies inside the dataset. Name a folder outside it.")
-        due = _due(writer, is_shared=bool(names), review=review)
-        shares: dict[str | None, list[str]] = {None: due}
-        if review:
-            shares = dict(share_reviews(due, names, _seen_by(writer), batch=batch).items())
-        elif names:
-            shares = dict(
-                share_out(due, names, overlap=DEFAULT_OVERLAP if overlap is None else overlap, batch=batch).items()
-            )
-        shares = {name: ids for name, ids in shares.items() if ids}
-        if due and not shares:
-            raise OpvmError(f"{', '.join(names)} labelled all of these pairs. Name someone else with --annotators.")
-        slips = _slips(writer, Path(output), list(shares), view)
-        classes = writer.manifest.classes or read_class_map(_FALLBACK_MAP).classes
-        ids_by_folder = {folder: shares[slip.annotator] for folder, slip in slips.items()}
-        new_folders = [folder for folder in slips if not folder.exists()]
-        try:
-            for folder, slip in slips.items():
-                _write_labels(writer, folder, slip, ids_by_folder[folder], classes)
-            _write_pictures(writer, ids_by_folder, view, progress)
-        except BaseException:
-            for folder in new_folders:  # nothing is recorded, so the pairs are still to be handed out
-                shutil.rmtree(folder, ignore_errors=True)
-            raise
-        writer.commit()
+    if output.resolve().is_relative_to(writer.path.resolve()):
+        raise OpvmError(f"{output} lies inside the dataset. Name a folder outside it.")
+    due = _due(writer, is_shared=bool(names), review=review)
+    shares: dict[str | None, list[str]] = {None: due}
+    if review:
+        shares = dict(share_reviews(due, names, _seen_by(writer), batch=batch).items())
+    elif names:
+        shares = dict(
+            share_out(due, names, overlap=DEFAULT_OVERLAP if overlap is None else overlap, batch=batch).items()
+        )
+    shares = {name: ids for name, ids in shares.items() if ids}
+    if due and not shares:
+        raise OpvmError(f"{', '.join(names)} labelled all of these pairs. Name someone else with --annotators.")
+    slips = _slips(writer, output, list(shares), view)
+    classes = writer.manifest.classes or read_class_map(_FALLBACK_MAP).classes
+    ids_by_folder = {folder: shares[slip.annotator] for folder, slip in slips.items()}
+    new_folders = [folder for folder in slips if not folder.exists()]
+    try:
+        for folder, slip in slips.items():
+            _write_labels(writer, folder, slip, ids_by_folder[folder], classes)
+        _write_pictures(writer, ids_by_folder, view, progress)
+    except BaseException:
+        for folder in new_folders:  # nothing is recorded, so the pairs are still to be handed out
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
     takers = pd.Series([pair_id for ids in shares.values() for pair_id in ids]).value_counts()
     given = [Share(slip.annotator, folder, len(ids_by_folder[folder])) for folder, slip in slips.items()]
     return Handout(given, len(takers), int((takers > 1).sum()), len(due) - len(takers), view, review, classes)

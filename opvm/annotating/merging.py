@@ -29,7 +29,6 @@ from opvm.annotating.identity import folder_key, in_order_of_work, name_annotato
 from opvm.annotating.pair_names import PairNames
 from opvm.annotating.returns import Handouts, drop_blind_sheets
 from opvm.annotating.tallying import MERGED, tally
-from opvm.changing import changing
 from opvm.dataset.status import WRITTEN
 from opvm.dataset.tables import among
 from opvm.dataset.writing import EDITED, Writer
@@ -78,7 +77,7 @@ class Merged:
 
 
 @contextmanager
-def _without_garbage_collection() -> Iterator[None]:
+def without_garbage_collection() -> Iterator[None]:
     """Boxes hold no cycles, and searching half a million of them for some takes a quarter of a merge's time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -89,40 +88,7 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_garbage_collection()
-def merge(
-    dataset: Place,
-    labels: Labels = (),
-    *,
-    quorum: int | None = None,
-    classes: Place | None = None,
-    drawn_on: Frame | None = None,
-    view: View | None = None,
-    sources: Collection[str] = (),
-    progress: Progress = silent,
-) -> Merged:
-    """Take in folders or exports of labels and vote on their pairs. With none, vote again on every stored ballot.
-
-    Labels given as {annotator: path} or "annotator=path" are that person's. `classes` is a class map. `drawn_on` and
-    `view` say which picture the annotators had and what it showed, and `sources` which flights the files' stems are
-    from; they are needed only where the files do not tell.
-    """
-    with changing(Path(dataset), "merge") as writer:
-        merged = merge_labels(
-            writer,
-            labels,
-            quorum=quorum,
-            classes=classes,
-            drawn_on=drawn_on,
-            view=view,
-            sources=sources,
-            progress=progress,
-        )
-        writer.commit()
-    return merged
-
-
-@_without_garbage_collection()
+@without_garbage_collection()
 def merge_labels(
     writer: Writer,
     labels: Labels,

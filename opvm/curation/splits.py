@@ -12,9 +12,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from opvm.arrays import Floats, Indices
-from opvm.dataset.layout import SPLITS
 from opvm.errors import OpvmError
 
+SPLITS = ("train", "val", "test")
 EXCLUDED = "excluded"
 FREE, OUT = -1, len(SPLITS)  # beside the splits' own numbers
 NAMES = (*SPLITS, EXCLUDED)

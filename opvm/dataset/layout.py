@@ -5,6 +5,7 @@ import unicodedata
 from pathlib import Path
 from typing import Literal
 
+from opvm.curation.splits import SPLITS as SPLITS
 from opvm.errors import BadFileError
 
 MANIFEST = "opvm.yaml"
@@ -13,7 +14,6 @@ DECISIONS = "decisions"
 LABELS = "labels"
 DATA_YAML = "data.yaml"
 REPORT = "report.html"
-SPLITS = ("train", "val", "test")
 LOCK = ".lock"
 LOCK_OWNER = ".lock-owner"
 UNFINISHED = f"{TABLES}/unfinished.json"

@@ -1,6 +1,5 @@
 """Measure how well a dataset's pairs are really aligned, and mend those that are not."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,13 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opvm.changing import changing
 from opvm.dataset.status import WRITTEN
 from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError, OpvmError
 from opvm.imaging.stills import read_visible
 from opvm.parallel import in_parallel
-from opvm.progress import Progress, counting, silent
+from opvm.progress import Progress, counting
 from opvm.registration.rig import Rig, lent_rig
 from opvm.registration.surveying import Shot
 from opvm.registration.transform import Transform, centre_of
@@ -52,28 +50,23 @@ class Alignment:
     pairs: list[PairAlignment]
 
 
-def register_dataset(dataset: str | os.PathLike[str], *, fix: bool = False, progress: Progress = silent) -> Alignment:
-    """Register each stored pair afresh, and record an import's offset as its error. Only `fix` moves pixels.
-
-    It moves the image that the labels were not drawn on, and only where the measurement passes.
-    """
-    with changing(Path(dataset), "register") as writer:
-        stored = in_shooting_order(writer.pairs[writer.pairs["status"].isin(WRITTEN)]).to_dict("records")
-        if not stored:
-            raise OpvmError(f"{dataset} has no kept pairs to measure. Add some with `opvm build` or `opvm import`.")
-        shots = [Shot(partial(_views, writer.path, pair), pair["source"], _as_stored) for pair in stored]
-        limits = [ERROR_LIMIT_PX * _enlargement(pair) for pair in stored]
-        results = register_shots(shots, progress, limits_px=limits)
-        settle = partial(_settled, writer, pinned_images(writer), fix)
-        work = in_parallel(lambda two: settle(*two), zip(stored, results, strict=True))
-        settled = list(counting(work, "Mending" if fix else "Recording", len(stored), progress))
-        writer.update_pairs({pair.id: change for pair, change in settled if change})
-        writer.commit()
+def align_pairs(writer: Writer, fix: bool, progress: Progress) -> Alignment:
+    """The caller commits."""
+    stored = in_shooting_order(writer.pairs[writer.pairs["status"].isin(WRITTEN)]).to_dict("records")
+    if not stored:
+        raise OpvmError(f"{writer.path} has no kept pairs to measure. Add some with `opvm build` or `opvm import`.")
+    shots = [Shot(partial(_views, writer.path, pair), pair["source"], _as_stored) for pair in stored]
+    limits = [ERROR_LIMIT_PX * _enlargement(pair) for pair in stored]
+    results = register_shots(shots, progress, limits_px=limits)
+    settle = partial(_settled, writer, pinned_images(writer), fix)
+    work = in_parallel(lambda two: settle(*two), zip(stored, results, strict=True))
+    settled = list(counting(work, "Mending" if fix else "Recording", len(stored), progress))
+    writer.update_pairs({pair.id: change for pair, change in settled if change})
     pairs = [pair for pair, _ in settled]
     offsets = pd.Series([pair.offset_px for pair in pairs], dtype=float).dropna()
     over = sum(pair.offset_thermal_px >= ERROR_LIMIT_PX for pair in pairs)
     median, p95 = float(offsets.median()), float(offsets.quantile(0.95))
-    return Alignment(Path(dataset), len(offsets), median, p95, over, sum(pair.fixed for pair in pairs), pairs)
+    return Alignment(writer.path, len(offsets), median, p95, over, sum(pair.fixed for pair in pairs), pairs)
 
 
 def _views(folder: Path, pair: Mapping[Any, Any]) -> Views | None:

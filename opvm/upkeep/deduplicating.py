@@ -1,15 +1,12 @@
 """Marking the duplicates in a dataset. No file is ever deleted."""
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from opvm.arrays import Indices, Mask
-from opvm.changing import changing
 from opvm.curation.batches import for_each
 from opvm.curation.hashes import best_few, is_flat, likeness, lookalikes
 from opvm.curation.variety import most_varied, traits
@@ -38,32 +35,21 @@ class Deduplicated:
     min_new_view: float
 
 
-def dedup(
-    dataset: str | os.PathLike[str],
-    *,
-    min_new_view: float | None = None,
-    count: int | None = None,
-    progress: Progress = silent,
-) -> Deduplicated:
-    """Decide afresh which pairs are duplicates. With `count`, only that many of the rest stay: the most varied."""
-    if min_new_view is not None and not 0 < min_new_view <= 1:
-        raise OpvmError(f"min_new_view is a share of the view, so it cannot be {min_new_view}. Give 0.01 to 1.")
-    _require_count(count)
-    with changing(Path(dataset), "dedup") as writer:
-        setting = min_new_view or _stored_setting(writer)
-        decisions = standing(read_decisions(writer.path))
-        pairs = _usable(with_status(writer.pairs.assign(duplicate_of=None), decisions))
-        before = set(writer.pairs["id"][writer.pairs["status"] == "duplicate"])
-        found = _duplicates(writer, pairs, np.ones(len(pairs), bool), setting, progress)
-        if count is not None:
-            spare = _least_varied(writer, pairs[~pairs["id"].isin(found.keys())], count, progress)
-            found = {id_: spare.get(keeper, keeper) for id_, keeper in found.items()} | spare
-        kept = [id_ for id_ in pairs["id"].tolist() if id_ not in found]
-        _record(writer, found, cleared=kept)
-        restored = [id_ for id_ in kept if id_ in before]
-        if restored and writer.pairs["split"].notna().any():
-            split_pairs(writer, progress=progress)
-        writer.commit()
+def mark_afresh(writer: Writer, min_new_view: float | None, count: int | None, progress: Progress) -> Deduplicated:
+    """Forget which of the stored pairs are duplicates, and decide again. The caller commits."""
+    setting = min_new_view or _stored_setting(writer)
+    decisions = standing(read_decisions(writer.path))
+    pairs = _usable(with_status(writer.pairs.assign(duplicate_of=None), decisions))
+    before = set(writer.pairs["id"][writer.pairs["status"] == "duplicate"])
+    found = _duplicates(writer, pairs, np.ones(len(pairs), bool), setting, progress)
+    if count is not None:
+        spare = _least_varied(writer, pairs[~pairs["id"].isin(found.keys())], count, progress)
+        found = {id_: spare.get(keeper, keeper) for id_, keeper in found.items()} | spare
+    kept = [id_ for id_ in pairs["id"].tolist() if id_ not in found]
+    _record(writer, found, cleared=kept)
+    restored = [id_ for id_ in kept if id_ in before]
+    if restored and writer.pairs["split"].notna().any():
+        split_pairs(writer, progress=progress)
     return Deduplicated(len(pairs), len(kept), found, restored, setting)
 
 
@@ -89,7 +75,7 @@ def keep_most_varied(
     writer: Writer, ids: Collection[str], count: int, *, progress: Progress = silent
 ) -> dict[str, str]:
     """Mark all but `count` of these pairs as duplicates of the likest that stays. The caller commits."""
-    _require_count(count)
+    require_count(count)
     pairs = _usable(writer.pairs)
     found = _least_varied(writer, pairs[pairs["id"].isin(ids)], count, progress)
     _record(writer, found)
@@ -168,6 +154,6 @@ def _stored_setting(writer: Writer) -> float:
     return (writer.manifest.settings or Settings()).min_new_view
 
 
-def _require_count(count: int | None) -> None:
+def require_count(count: int | None) -> None:
     if count is not None and count < 1:
         raise OpvmError(f"A count of {count} would keep no pair. Give 1 or more.")

@@ -1,16 +1,13 @@
 """Giving a dataset's pairs to train, val and test, so that no ground is seen from two of them."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
 from opvm.arrays import Floats, Indices, Mask
-from opvm.changing import changing
 from opvm.curation.batches import for_each
 from opvm.curation.cutting import Goal, split_places
 from opvm.curation.groups import Places, connected
@@ -19,7 +16,6 @@ from opvm.dataset import layout
 from opvm.dataset.layout import SPLITS
 from opvm.dataset.status import WRITTEN
 from opvm.dataset.writing import Writer
-from opvm.errors import OpvmError
 from opvm.progress import Progress, silent
 from opvm.upkeep.ground import FOUND_GROUP, named_scenes, places_of
 from opvm.upkeep.own_splits import due_a_split, set_own_split, with_own_split
@@ -49,29 +45,6 @@ class Split:
     boxes: dict[str, dict[str, int]]  # by split and class
     excluded: dict[str, str]  # just now, with the reason
     notes: list[str]  # where the ratios are missed, and why
-
-
-def split(
-    dataset: str | os.PathLike[str],
-    *,
-    ratios: Sequence[float] | None = None,
-    seed: int | None = None,
-    reshuffle: bool = False,
-    progress: Progress = silent,
-) -> Split:
-    """Give a split to every usable pair that has none, labelled or not.
-
-    Only `reshuffle` moves the others, or adds to a public set's official split.
-    The ratios and the seed are stored for later flights. They start as 7:2:1 and 0.
-    """
-    with changing(Path(dataset), "split") as writer:
-        if not writer.pairs["status"].isin(WRITTEN).any():
-            raise OpvmError(f"{dataset} has no kept pairs to split. Add some with `opvm build` or `opvm import`.")
-        result = split_pairs(
-            writer, labelled_only=False, ratios=ratios, seed=seed, reshuffle=reshuffle, progress=progress
-        )
-        writer.commit()
-    return result
 
 
 def split_pairs(

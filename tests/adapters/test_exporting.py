@@ -14,13 +14,13 @@ from PIL import Image, PngImagePlugin
 
 import opvm
 from opvm.adapters.exporting import export
-from opvm.adapters.importing import import_dataset
 from opvm.adapters.layouts import LAYOUTS
 from opvm.adapters.selection import Item
 from opvm.adapters.trainers.yolo_family import label_text
 from opvm.dataset.manifest import StoredRig
 from opvm.dataset.writing import writing
 from opvm.labels.boxes import Box, box_from_polygon, turned_corners
+from opvm.operations.importing import import_dataset
 from tests.adapters.trees import boxes_of, column_of, files_of, put, put_pair, scene, voc
 from tests.datasets import make_dataset, run_opvm
 

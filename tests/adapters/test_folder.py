@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import opvm
-from opvm.adapters import importing
-from opvm.adapters.importing import import_dataset
 from opvm.dataset.writing import writing
 from opvm.imaging.vetting import vet
+from opvm.operations import importing
+from opvm.operations.importing import import_dataset
 from tests.adapters.trees import boxes_of, column_of, files_of, put, put_pair, scene, voc
 from tests.datasets import run_opvm
 

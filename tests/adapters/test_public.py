@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import opvm
-from opvm.adapters.importing import import_dataset
 from opvm.dataset.writing import writing
+from opvm.operations.importing import import_dataset
 from tests.adapters.trees import boxes_of, column_of, files_of, put, put_pair, scene, voc
 
 CAR = (8, 4, 24, 20)

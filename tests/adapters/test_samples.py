@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from opvm.adapters.flir_adas import read_index
-from opvm.adapters.importing import import_dataset
 from opvm.adapters.vedai import read_own_file, read_table
 from opvm.labels.coco import read_coco
+from opvm.operations.importing import import_dataset
 from tests.adapters.trees import boxes_of, column_of, put, voc
 
 

@@ -5,13 +5,13 @@ import pytest
 from PIL import Image
 
 from opvm import OpvmError
-from opvm.annotating.merging import merge
 from opvm.dataset.geometry import geometry_columns
 from opvm.imaging.stills import read_visible
 from opvm.labels.boxes import Box, ImageLabels, box_from_edges
 from opvm.labels.coco import format_coco
 from opvm.labels.voc import format_voc
 from opvm.labels.yolo import format_yolo
+from opvm.operations.merge import merge
 from opvm.registration.framing import frame
 from opvm.registration.transform import Transform
 from tests.annotating.folders import PERSON, boxes_of, dataset_of, folder_of, labels_of

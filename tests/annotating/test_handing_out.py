@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from opvm import Dataset, OpvmError
-from opvm.annotating.handing_out import hand_out
-from opvm.annotating.merging import merge
 from opvm.annotating.views import blend
 from opvm.imaging.encoding import jpeg
 from opvm.labels.boxes import Box
+from opvm.operations.hand_out import hand_out
+from opvm.operations.merge import merge
 from tests.annotating.folders import (
     CAR,
     PERSON,

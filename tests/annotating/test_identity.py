@@ -1,7 +1,7 @@
 import pytest
 
 from opvm import Dataset, OpvmError
-from opvm.annotating.merging import merge
+from opvm.operations.merge import merge
 from tests.annotating.folders import CAR, PERSON, dataset_of, folder_of, labels_of, scattered, voters_of
 
 

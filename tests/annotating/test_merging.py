@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from opvm import Dataset, OpvmError, decide
-from opvm.annotating.merging import merge
 from opvm.dataset.writing import writing
 from opvm.imaging.encoding import jpeg
 from opvm.labels.boxes import Box
+from opvm.operations.merge import merge
 from opvm.simulation.annotators import write_simulated_labels
 from tests.annotating.folders import (
     CAR,

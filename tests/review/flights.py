@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 import opvm
-from opvm.annotating.merging import merge
 from opvm.dataset.writing import writing
+from opvm.operations.merge import merge
 from opvm.registration.transform import Transform, centre_of
 from opvm.simulation import Aircraft, simulate_shots, write_photo_card
 from opvm.upkeep.moving import move_image

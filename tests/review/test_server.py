@@ -8,9 +8,9 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import opvm
-from opvm.adapters.importing import import_dataset
-from opvm.annotating.merging import merge
 from opvm.dataset.writing import writing
+from opvm.operations.importing import import_dataset
+from opvm.operations.merge import merge
 from opvm.review.app import make_app
 from opvm.review.catching_up import catch_up
 from opvm.review.corrections import measure

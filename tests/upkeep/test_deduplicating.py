@@ -6,7 +6,8 @@ import pytest
 from opvm import Dataset, OpvmError, decide
 from opvm.dataset.writing import writing
 from opvm.labels.boxes import Box
-from opvm.upkeep.deduplicating import dedup, keep_most_varied, mark_duplicates
+from opvm.operations.dedup import dedup
+from opvm.upkeep.deduplicating import keep_most_varied, mark_duplicates
 from tests.datasets import run_opvm
 from tests.upkeep.surveys import add_pairs, fly, line, views
 

@@ -7,8 +7,9 @@ import pytest
 from opvm import Dataset
 from opvm.dataset.writing import writing
 from opvm.labels.boxes import Box
+from opvm.operations.split import split
 from opvm.upkeep.checking import check
-from opvm.upkeep.splitting import AT_A_CUT, BRIDGES, split, split_pairs
+from opvm.upkeep.splitting import AT_A_CUT, BRIDGES, split_pairs
 from tests.datasets import make_dataset, run_opvm
 from tests.upkeep.surveys import add_pairs, fly, line, overlap
 

@@ -20,7 +20,7 @@ def command(dataset: Path, min_new_view: float | None, count: int | None, as_jso
 
     No file is deleted, and each run decides afresh.
     """
-    from opvm.upkeep.deduplicating import dedup
+    from opvm.operations.dedup import dedup
 
     with progress_bars() as progress:
         result = dedup(dataset, min_new_view=min_new_view, count=count, progress=progress)

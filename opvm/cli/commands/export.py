@@ -40,7 +40,7 @@ def command(context: click.Context, /, dataset: Path, to: str, output: Path, as_
         if name in options and name not in own and context.get_parameter_source(name) is not ParameterSource.DEFAULT:
             raise click.UsageError(f"{option.opts[0]} does not apply to --to {to}. Leave it out.")
     if to == "labelimg":
-        from opvm.annotating.handing_out import hand_out
+        from opvm.operations.hand_out import hand_out
 
         with progress_bars() as progress:
             handout = hand_out(dataset, output, progress=progress, **own)

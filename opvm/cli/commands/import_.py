@@ -41,7 +41,7 @@ def command(
     kind: str, source: Path | None, output: Path, labelled_on: str | None, as_json: bool, **options: Any
 ) -> None:
     """Add a public dataset, or a folder of aligned pairs, to a dataset."""
-    from opvm.adapters.importing import import_dataset
+    from opvm.operations.importing import import_dataset
 
     options["labelled_on"] = labelled_on and _SIDES[labelled_on]
     with progress_bars() as progress:

@@ -31,7 +31,7 @@ def command(dataset: Path, labels: tuple[str, ...], as_json: bool, **options: An
     Each of LABELS is a folder or an export: YOLO, Pascal VOC, COCO, CVAT or Label Studio. Write NAME=FOLDER to say
     whose it is. With no LABELS, the stored votes are counted again.
     """
-    from opvm.annotating.merging import merge
+    from opvm.operations.merge import merge
 
     with progress_bars() as progress:
         merged = merge(dataset, labels, progress=progress, **options)

@@ -10,7 +10,7 @@ import click
 from opvm.cli.output import EXISTING, PATH, counted, emit, first_few, json_option, progress_bars
 
 if TYPE_CHECKING:
-    from opvm.building.overlay_folder import Registered, RegisteredPair
+    from opvm.operations.overlay_folder import Registered, RegisteredPair
     from opvm.upkeep.aligning import Alignment
 
 

@@ -22,7 +22,7 @@ def _ratios(text: str) -> tuple[float, ...]:
 @json_option
 def command(dataset: Path, ratios: tuple[float, ...] | None, seed: int | None, reshuffle: bool, as_json: bool) -> None:
     """Share the pairs among train, val and test, so that no ground is seen from two of them."""
-    from opvm.upkeep.splitting import split
+    from opvm.operations.split import split
     from opvm.upkeep.tallies import table_lines
 
     with progress_bars() as progress:

@@ -14,11 +14,11 @@ from opvm.building.summary import BuildResult, summarise
 from opvm.building.videos import VideoOptions
 from opvm.building.waiting import register_waiting
 from opvm.calibration.rig_file import read_calibration
-from opvm.changing import changing
 from opvm.dataset.settings import Recipe, read_recipe, settled
 from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
 from opvm.flights.telemetry import read_track
+from opvm.operations.changing import changing
 from opvm.progress import Progress, silent
 from opvm.upkeep.deduplicating import keep_most_varied, mark_duplicates
 from opvm.upkeep.splitting import split_pairs

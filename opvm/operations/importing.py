@@ -12,13 +12,13 @@ from opvm.adapters.intake import Intake, Taken
 from opvm.adapters.offers import Choices, Offer, OfferedPair, Side
 from opvm.adapters.outcome import Imported, by_reason, count_splits
 from opvm.adapters.recording import Recorder
-from opvm.changing import changing
 from opvm.dataset.manifest import Manifest
 from opvm.dataset.settings import read_recipe
 from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
 from opvm.labels.class_maps import ClassMap, read_class_map
+from opvm.operations.changing import changing
 from opvm.progress import Progress, silent
 from opvm.upkeep.own_splits import due_a_split, set_own_split, with_own_split
 

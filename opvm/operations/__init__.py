@@ -1,0 +1,1 @@
+"""The public functions that change a dataset. Each takes the lock, runs the stages below it, and commits."""
