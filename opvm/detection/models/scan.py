@@ -1,13 +1,18 @@
-"""Mamba's selective scan: h = exp(step * rate) * h + step * u * write, and y = sum(h * read)."""
+"""Mamba's selective scan: h = exp(step * rate) * h + step * u * write, and y = sum(h * read).
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+docs/scan.md explains how the fused kernels find the gradients without keeping any state.
+"""
+
+import warnings
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from opvm.detection.models import scan_cpu
+Gradients = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]  # of u, step, rate, write and read
 
 
 def selective_scan(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor) -> Tensor:
@@ -17,9 +22,10 @@ def selective_scan(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: T
     `write` and `read` are (batch, length, ways, states). The papers call the last four delta, A, B and C.
     """
     inputs = [tensor.float().contiguous() for tensor in (u, step, rate, write, read)]
-    with torch.autocast(u.device.type, enabled=False):
-        scan: Callable[..., Tensor] = _fused if u.is_cpu else looped_scan
-        return scan(*inputs)
+    if u.is_cpu or (u.is_cuda and (torch.compiler.is_compiling() or _triton_runs_on(u.device))):
+        y: Tensor = _fused(*inputs)
+        return y
+    return looped_scan(*inputs)
 
 
 def looped_scan(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor) -> Tensor:
@@ -32,22 +38,49 @@ def looped_scan(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tens
     return torch.stack(outputs, 1)
 
 
+@cache
+def _triton_runs_on(device: torch.device) -> bool:
+    try:
+        import_module("opvm.detection.models.scan_triton").check_device(device)
+    except Exception as error:  # it may be absent, or lack the C compiler or the headers that it builds its driver with
+        warnings.warn(f"The scan uses a slow loop, since Triton does not run on {device}: {error}", stacklevel=3)
+        return False
+    return True
+
+
 @torch.library.custom_op("opvm::selective_scan", mutates_args=())
 def _fused(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor) -> Tensor:
     """An operator, so that torch.compile and torch.export see one node."""
-    y = u.new_zeros(u.shape)
-    _on_all_threads(scan_cpu.forward, u, step, rate, write, read, y)
+    _check_inputs(u, step, rate, write, read)
+    y: Tensor = _kernels(u).forward(u, step, rate, write, read)
     return y
 
 
 @torch.library.custom_op("opvm::selective_scan_backward", mutates_args=())
-def _fused_backward(
-    u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor, dy: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    du, dstep, dwrite, dread = (tensor.new_empty(tensor.shape) for tensor in (u, step, write, read))
-    drate = rate.new_zeros(len(u), *rate.shape)  # one for each item, so no sum depends on the threads
-    _on_all_threads(scan_cpu.backward, u, step, rate, write, read, dy.contiguous(), du, dstep, drate, dwrite, dread)
-    return du, dstep, drate.sum(0), dwrite, dread
+def _fused_backward(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor, dy: Tensor) -> Gradients:
+    gradients: Gradients = _kernels(u).backward(u, step, rate, write, read, dy)
+    return gradients
+
+
+def _kernels(u: Tensor) -> ModuleType:
+    """Imported late: numba and triton are slow to load, and a run needs one at most."""
+    return import_module(f"opvm.detection.models.{'scan_triton' if u.is_cuda else 'scan_cpu'}")
+
+
+def _check_inputs(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor) -> None:
+    """The kernels check no bounds."""
+    batch, length, ways, channels = u.shape
+    states = rate.shape[1]
+    for name, tensor, shape in (
+        ("u", u, tuple(u.shape)),
+        ("step", step, tuple(u.shape)),
+        ("rate", rate, (ways, states, channels)),
+        ("write", write, (batch, length, ways, states)),
+        ("read", read, (batch, length, ways, states)),
+    ):
+        if (tensor.shape, tensor.dtype, tensor.device) != (shape, torch.float32, u.device):
+            found = f"{tuple(tensor.shape)} of {tensor.dtype} on {tensor.device}"
+            raise ValueError(f"The scan's {name} must be {shape} of torch.float32 on {u.device}, but is {found}.")
 
 
 def _keep_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -57,14 +90,3 @@ def _keep_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
 _fused.register_fake(lambda u, *_: u.new_empty(u.shape))
 _fused_backward.register_fake(lambda *given: tuple(tensor.new_empty(tensor.shape) for tensor in given[:-1]))
 _fused.register_autograd(lambda ctx, dy: _fused_backward(*ctx.saved_tensors, dy), setup_context=_keep_inputs)
-
-
-def _on_all_threads(kernel: Callable[..., None], *tensors: Tensor) -> None:
-    arrays = [tensor.detach().numpy() for tensor in tensors]
-    sequences = tensors[0].shape[0] * tensors[0].shape[2]
-    threads = min(torch.get_num_threads(), sequences)
-    if threads <= 1:
-        kernel(0, 1, *arrays)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda first: kernel(first, threads, *arrays), range(threads)))

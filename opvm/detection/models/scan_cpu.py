@@ -1,103 +1,190 @@
-"""The selective scan as two fused kernels. scan.py gives the shapes.
+"""The selective scan's CPU kernels. scan.py gives the shapes, and docs/scan.md the method.
 
-A call takes every `stride`-th sequence from `first`. Inner loops run over channels, so that they vectorise.
+A kernel takes one sequence, a tile of its channels at a time. A tile's states, each a vector of channels, stay in the
+first-level cache while the sequence streams past.
 """
 
+import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
 
 from opvm.arrays import Floats
+from opvm.detection.models.scan import Gradients
+from opvm.detection.models.scan_lanes import LANES, exp2, load, spread, store, total
 
-_kernel: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
-    fastmath=True, nogil=True, cache=True, error_model="numpy"
-)
-_F = np.float32
-_LOG2_E = _F(np.log2(np.e))
-_LOWEST_POWER = _F(-40)  # as good as zero, and products of it stay clear of slow subnormal numbers
-_C1, _C2, _C3, _C4, _C5, _C6 = np.cumprod(np.log(2) / np.arange(1, 7)).astype(_F)
+_TILE = 64
+_LN_2 = math.log(2)
+
+
+def forward(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor) -> Tensor:
+    channels = u.shape[-1]
+    u, step = _padded(u), _padded(step)
+    y = u.new_empty(u.shape)
+    _on_all_threads(_outputs, u, step, _in_vectors(rate / _LN_2), write, read, y)
+    return y[..., :channels].contiguous()
+
+
+def backward(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor, dy: Tensor) -> Gradients:
+    channels = u.shape[-1]
+    u, step, dy, halvings = _padded(u), _padded(step), _padded(dy), _in_vectors(rate / _LN_2)
+    du, dstep = u.new_empty(u.shape), u.new_empty(u.shape)
+    dwrite, dread = u.new_zeros(write.shape), u.new_zeros(read.shape)
+    drate = u.new_zeros(len(u), *halvings.shape)  # one for each item, so no sum depends on the threads
+    _on_all_threads(_sweep_forwards, u, step, halvings, write, read, dy, dstep, drate, dread)
+    _on_all_threads(_sweep_backwards, u, step, halvings, write, read, dy, du, dstep, dwrite)
+    du, dstep, drate = (x[..., :channels].contiguous() for x in (du, dstep, drate.sum(0).transpose(1, 2).flatten(2)))
+    return du, dstep, drate, dwrite, dread
+
+
+def _padded(x: Tensor) -> Tensor:
+    """To whole vectors of channels. Every model's widths are so already."""
+    missing = -x.shape[-1] % LANES
+    return functional.pad(x, (0, missing)) if missing else x
+
+
+def _in_vectors(rate: Tensor) -> Tensor:
+    """As (ways, vectors, states, lanes), the order that the kernels go through it in."""
+    return _padded(rate).unflatten(2, (-1, LANES)).transpose(1, 2).contiguous()
+
+
+def _on_all_threads(kernel: Callable[..., None], *tensors: Tensor) -> None:
+    arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
+    batch, _, ways, _ = tensors[0].shape
+    threads = min(torch.get_num_threads(), batch * ways)
+
+    def share(first: int) -> None:
+        for sequence in range(first, batch * ways, threads):
+            kernel(*divmod(sequence, ways), *arrays)
+
+    if threads == 1:
+        share(0)
+    elif threads:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(share, range(threads)))
+
+
+def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        return numba.njit(function, nogil=True, cache=True)
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written to
+        return numba.njit(function, nogil=True)
 
 
 @_kernel
-def _exp(x: np.float32) -> Any:
-    """For x <= 0, to float32's precision. The C library's is a call, which stops a loop from vectorising."""
-    power = max(x * _LOG2_E, _LOWEST_POWER)
-    whole = np.floor(power + _F(0.5))
-    part = power - whole
-    series = _F(1) + part * (_C1 + part * (_C2 + part * (_C3 + part * (_C4 + part * (_C5 + part * _C6)))))
-    return series * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+def _zeros(vectors: int) -> Floats:
+    """Aligned, since a vector that lies across two cache lines takes twice as long to store."""
+    spare = np.zeros((vectors + 1) * LANES, np.float32)
+    return spare[-np.intp(spare.ctypes.data // 4) % LANES :]
 
 
 @_kernel
-def forward(
-    first: int, stride: int, u: Floats, step: Floats, rate: Floats, write: Floats, read: Floats, y: Floats
-) -> None:
-    batch, length, ways, channels = u.shape
-    states = rate.shape[1]
-    for sequence in range(first, batch * ways, stride):
-        b, k = divmod(sequence, ways)
-        h = np.zeros((states, channels), _F)
+def _outputs(b: int, k: int, u: Floats, step: Floats, halvings: Floats, write: Floats, read: Floats, y: Floats) -> None:
+    _, length, ways, channels = u.shape
+    states = write.shape[3]
+    for first in range(0, channels, _TILE):
+        h, rates = _zeros(_TILE // LANES * states), halvings[k, first // LANES :]
         for t in range(length):
-            for n in range(states):
-                write_n, read_n = write[b, t, k, n], read[b, t, k, n]
-                for d in range(channels):
-                    dt = step[b, t, k, d]
-                    state = _exp(dt * rate[k, n, d]) * h[n, d] + dt * u[b, t, k, d] * write_n
-                    h[n, d] = state
-                    y[b, t, k, d] += state * read_n
+            row, i = (b * length + t) * ways + k, 0
+            for at in range(row * channels + first, row * channels + min(first + _TILE, channels), LANES):
+                dt, output = load(step, at), spread(0)
+                x = dt * load(u, at)
+                for n in range(states):
+                    state = exp2(dt * load(rates, i)) * load(h, i) + x * spread(write[b, t, k, n])
+                    store(h, i, state)
+                    output += state * spread(read[b, t, k, n])
+                    i += LANES
+                store(y, at, output)
 
 
 @_kernel
-def backward(
-    first: int,
-    stride: int,
+def _sweep_forwards(
+    b: int,
+    k: int,
     u: Floats,
     step: Floats,
-    rate: Floats,
+    halvings: Floats,
+    write: Floats,
+    read: Floats,
+    dy: Floats,
+    arriving: Floats,
+    drate: Floats,
+    dread: Floats,
+) -> None:
+    """The gradients that need the states. `slopes` are their derivatives by the rate."""
+    _, length, ways, channels = u.shape
+    states = write.shape[3]
+    sums = _zeros(states)
+    for first in range(0, channels, _TILE):
+        h, slopes = _zeros(_TILE // LANES * states), _zeros(_TILE // LANES * states)
+        rates, drates = halvings[k, first // LANES :], drate[b, k, first // LANES :]
+        for t in range(length):
+            row, i = (b * length + t) * ways + k, 0
+            for at in range(row * channels + first, row * channels + min(first + _TILE, channels), LANES):
+                dt, outer, arrived = load(step, at), load(dy, at), spread(0)
+                x = dt * load(u, at)
+                for n in range(states):
+                    rate = load(rates, i)
+                    decay, before = exp2(dt * rate), load(h, i)
+                    kept, slope = decay * before, decay * (load(slopes, i) + dt * before)
+                    state, direct = kept + x * spread(write[b, t, k, n]), outer * spread(read[b, t, k, n])
+                    arrived += rate * direct * kept
+                    store(h, i, state)
+                    store(slopes, i, slope)
+                    store(drates, i, load(drates, i) + direct * slope)
+                    store(sums, n * LANES, load(sums, n * LANES) + outer * state)
+                    i += LANES
+                store(arriving, at, arrived)
+            for n in range(states):
+                dread[b, t, k, n] += total(load(sums, n * LANES))
+                store(sums, n * LANES, spread(0))
+
+
+@_kernel
+def _sweep_backwards(
+    b: int,
+    k: int,
+    u: Floats,
+    step: Floats,
+    halvings: Floats,
     write: Floats,
     read: Floats,
     dy: Floats,
     du: Floats,
     dstep: Floats,
-    drate: Floats,
     dwrite: Floats,
-    dread: Floats,
 ) -> None:
-    """The states are computed again, one sequence at a time, in place of being kept from the forward pass."""
-    batch, length, ways, channels = u.shape
-    states = rate.shape[1]
-    h, decay = np.zeros((length + 1, states, channels), _F), np.empty((length, states, channels), _F)
-    dinput, ddecay = np.empty(channels, _F), np.empty(channels, _F)
-    for sequence in range(first, batch * ways, stride):
-        b, k = divmod(sequence, ways)
-        for t in range(length):
-            for n in range(states):
-                write_n, read_sum = write[b, t, k, n], _F(0)
-                before, after = h[t, n], h[t + 1, n]
-                for d in range(channels):
-                    dt = step[b, t, k, d]
-                    kept = _exp(dt * rate[k, n, d])
-                    state = kept * before[d] + dt * u[b, t, k, d] * write_n
-                    decay[t, n, d], after[d] = kept, state
-                    read_sum += state * dy[b, t, k, d]
-                dread[b, t, k, n] = read_sum
-        carried = np.zeros((states, channels), _F)
+    """The gradients that need the states' gradients. `dstep` comes in holding the other sweep's `arriving`."""
+    _, length, ways, channels = u.shape
+    states = write.shape[3]
+    sums = _zeros(states)
+    for first in range(0, channels, _TILE):
+        carried, crossing = _zeros(_TILE // LANES * states), _zeros(_TILE // LANES)
+        rates = halvings[k, first // LANES :]
         for t in range(length - 1, -1, -1):
-            dinput[:], ddecay[:] = 0, 0
+            start, i = ((b * length + t) * ways + k) * channels + first, 0
+            for d in range(0, min(_TILE, channels - first), LANES):
+                at = start + d
+                dt, value, outer = load(step, at), load(u, at), load(dy, at)
+                x, dx, leaving = dt * value, spread(0), spread(0)
+                for n in range(states):
+                    rate, later, written = load(rates, i), load(carried, i), spread(write[b, t, k, n])
+                    dh = later + outer * spread(read[b, t, k, n])
+                    dx += dh * written
+                    leaving += rate * later * written
+                    store(carried, i, exp2(dt * rate) * dh)
+                    store(sums, n * LANES, load(sums, n * LANES) + dh * x)
+                    i += LANES
+                crossed = load(crossing, d) + (load(dstep, at) - x * leaving)
+                store(crossing, d, crossed)
+                store(du, at, dx * dt)
+                store(dstep, at, dx * value + crossed * spread(_LN_2))
             for n in range(states):
-                write_n, read_n, write_sum = write[b, t, k, n], read[b, t, k, n], _F(0)
-                for d in range(channels):
-                    dh = carried[n, d] + dy[b, t, k, d] * read_n
-                    write_sum += dh * step[b, t, k, d] * u[b, t, k, d]
-                    dinput[d] += dh * write_n
-                    carried[n, d] = dh * decay[t, n, d]
-                dwrite[b, t, k, n] = write_sum
-                for d in range(channels):
-                    dexponent = carried[n, d] * h[t, n, d]
-                    ddecay[d] += dexponent * rate[k, n, d]
-                    drate[b, k, n, d] += dexponent * step[b, t, k, d]
-            for d in range(channels):
-                du[b, t, k, d] = dinput[d] * step[b, t, k, d]
-                dstep[b, t, k, d] = dinput[d] * u[b, t, k, d] + ddecay[d]
+                dwrite[b, t, k, n] += total(load(sums, n * LANES))
+                store(sums, n * LANES, spread(0))
