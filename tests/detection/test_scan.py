@@ -1,88 +1,136 @@
-import numpy as np
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
+from numba.core import caching
 
-from opvm.detection.models.mamba import DynamicScan, FourWayScan, StateSpace
+from opvm.detection.models import scan, scan_cpu
 from opvm.detection.models.scan import looped_scan, selective_scan
+from tests.detection.scans import CASES, assert_matches_float64, results_of, scan_inputs
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+every_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+SMALL = 2, 5, 4, 16, 8, 0.5
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
+@every_case
+@pytest.mark.parametrize("function", [selective_scan, looped_scan])
+def test_the_scan_matches_a_float64_loop(function, case):
+    given = scan_inputs(*case)
+    assert_matches_float64(results_of(function, *given), given)
 
 
-def float64_scan(u, step, rate, write, read):
-    """The recurrence as the paper writes it, for one way at a time."""
-    y = torch.zeros_like(u)
-    for b, k in np.ndindex(u.shape[0], u.shape[2]):
-        h = torch.zeros_like(rate[k])
-        for t in range(u.shape[1]):
-            h = (step[b, t, k] * rate[k]).exp() * h + torch.outer(write[b, t, k], step[b, t, k] * u[b, t, k])
-            y[b, t, k] = read[b, t, k] @ h
-    return y
+@needs_cuda
+@every_case
+def test_the_scan_matches_a_float64_loop_on_a_gpu(case):
+    given = [tensor.cuda() for tensor in scan_inputs(*case)]
+    # A GPU's exp2 is approximate, and a long memory compounds its error.
+    assert_matches_float64(results_of(torch.ops.opvm.selective_scan, *given), given, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("scan", [selective_scan, looped_scan])
-@pytest.mark.parametrize(
-    ("length", "channels", "largest_step"),
-    [
-        pytest.param(1, 3, 0.1, id="one step"),
-        pytest.param(400, 8, 0.002, id="a long memory"),
-        pytest.param(30, 37, 0.5, id="channels that fill no whole vector"),
-        pytest.param(12, 16, 30, id="a decay that underflows"),
-    ],
-)
-def test_the_scan_matches_a_float64_loop(scan, length, channels, largest_step):
-    shape = 2, length, 2
-    inputs = [
-        torch.randn(*shape, channels),
-        largest_step * torch.rand(*shape, channels),
-        -16 * torch.rand(2, 16, channels),
-    ]
-    inputs += [torch.randn(*shape, 16), torch.randn(*shape, 16)]
-    outer, results = torch.randn(*shape, channels), []
-    for function, kind in ((scan, torch.float32), (float64_scan, torch.float64)):
-        given = [tensor.to(kind, copy=True).requires_grad_() for tensor in inputs]
-        y = function(*given)
-        results.append([y.detach(), *torch.autograd.grad(y, given, outer.to(kind))])
-    for found, true in zip(*results, strict=True):
-        assert (found - true).abs().max() <= 2e-5 * true.abs().max()
+@needs_cuda
+def test_a_gpu_takes_the_kernel_and_repeats_its_results_exactly():
+    given = [tensor.cuda() for tensor in scan_inputs(4, 400, 4, 16, 256, 0.1)]
+    first, second = (results_of(function, *given) for function in (selective_scan, torch.ops.opvm.selective_scan))
+    assert all(map(torch.equal, first, second))
 
 
-@pytest.mark.parametrize("steered", [False, True])
-def test_a_state_space_looks_only_back_and_obeys_its_controller(steered):
-    x, controller = (torch.randn(1, 9, 2, 16, requires_grad=True) for _ in range(2))
-    StateSpace(16, 16, 2)(x, controller if steered else None)[0, 5, 1].sum().backward()
-    for given in (x, controller) if steered else (x,):
-        assert given.grad[0].any(-1).T.tolist() == [[False] * 9, [True] * 6 + [False] * 3]
+def test_the_gpu_kernels_match_a_float64_loop_under_the_interpreter():
+    """In a process of its own, since Triton reads the setting when it is first imported."""
+    pytest.importorskip("triton")
+    command, root = [sys.executable, "-m", "tests.detection.scans"], Path(__file__).parents[2]
+    done = subprocess.run(command, cwd=root, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
+    assert done.stdout.splitlines() == list(CASES), done.stderr
 
 
-class Running(torch.nn.Module):
-    """In place of the state space: a running sum, weighted by the way's number."""
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("name", ["outputs", "sweep_forwards", "sweep_backwards"])
+def test_the_gpu_kernels_compile_and_keep_their_states_in_registers(name, capability, tmp_path, monkeypatch):
+    triton = pytest.importorskip("triton", minversion="3.4")
+    if triton.knobs.runtime.interpret:
+        pytest.skip("the interpreter compiles nothing")
+    from opvm.detection.models import scan_triton
 
-    def forward(self, x, controller):
-        return x.cumsum(1) * 10.0 ** torch.arange(x.shape[2])[:, None]
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    kernel, constants = getattr(scan_triton, name), {"STATES": 16, "ROWS": 16, "BLOCK": scan_triton.BLOCK}
+    kinds = dict.fromkeys(kernel.arg_names, "*fp32") | dict.fromkeys(("length", "ways", "channels"), "i32")
+    aligned = {
+        (p.num,): [["tt.divisibility", 16]] for p in kernel.params if not (p.is_constexpr or p.do_not_specialize)
+    }
+    source = triton.compiler.ASTSource(kernel, kinds | dict.fromkeys(constants, "constexpr"), constants, aligned)
+    target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
+    compiled = triton.compile(source, target, dict(scan_triton.OPTIONS))
+    (tmp_path / "kernel.cubin").write_bytes(compiled.asm["cubin"])
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", tmp_path / "kernel.cubin"])
+    assert re.findall(rb"(?:STACK|LOCAL):(\d+)", usage) == [b"0", b"0"], usage
+    assert "cp.async" in compiled.asm["ptx"], "the loads do not run ahead"
 
 
-def test_the_four_ways_are_rows_and_columns_in_both_directions():
-    block, x = FourWayScan(1, 1), torch.zeros(1, 2, 3, 1)
-    block.state_space, x[0, 0, 1] = Running(), 1
-    # The digits say which of rows, rows back, columns and columns back reach each cell from (0, 1).
-    assert block.scanned(x, None)[0, ..., 0].tolist() == [[1010, 1111, 101], [1001, 101, 101]]
+def test_a_gpu_where_triton_fails_is_named_once_and_left_to_the_loop(monkeypatch):
+    monkeypatch.setitem(sys.modules, "opvm.detection.models.scan_triton", None)
+    with pytest.warns(UserWarning, match="slow loop, since Triton does not run on cuda:99") as warned:
+        answers = [scan._triton_runs_on(torch.device("cuda:99")) for _ in range(2)]
+    assert (answers, len(warned)) == ([False, False], 1)
 
 
-def test_the_dynamic_scan_reads_at_its_offsets_with_zeros_outside():
-    block, x = DynamicScan(1), torch.arange(6.0).reshape(1, 2, 3, 1)
-    block.state_space = Running()
-    block.offsets[-1].bias.data[:] = torch.tensor([0.5, 1])
-    assert block.scanned(x, x).flatten().tolist() == pytest.approx(np.cumsum([3.5, 4.5, 2.5, 0, 0, 0]), abs=1e-5)
+def test_other_devices_take_the_loop():
+    given = [tensor.to("meta") for tensor in scan_inputs(*SMALL)[:-1]]
+    assert selective_scan(given[0].requires_grad_(), *given[1:]).grad_fn.name() == "StackBackward0"
+
+
+@every_device
+def test_the_operator_keeps_the_promises_that_torch_compile_relies_on(device):
+    inputs = [tensor.to(device).requires_grad_() for tensor in scan_inputs(*SMALL)[:-1]]
+    assert set(torch.library.opcheck(torch.ops.opvm.selective_scan, inputs).values()) == {"SUCCESS"}
+
+
+@every_device
+def test_mixed_precision_leaves_the_scan_in_float32(device):
+    given = [tensor.to(device, torch.bfloat16) for tensor in scan_inputs(*SMALL)[:-1]]
+    with torch.autocast(device, torch.bfloat16):
+        found = selective_scan(*given)
+    torch.testing.assert_close(found, looped_scan(*(tensor.float() for tensor in given)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("which", range(5))
+def test_a_nan_in_any_input_shows_in_the_output(which):
+    given = scan_inputs(*SMALL)[:-1]
+    given[which][0, 1, 2] = torch.nan
+    assert selective_scan(*given).isnan().any()
+
+
+@pytest.mark.parametrize(("which", "name"), list(enumerate(["step", "rate", "write", "read"], 1)))
+def test_shapes_that_disagree_are_refused_before_a_kernel_reads_past_an_end(which, name):
+    given = list(scan_inputs(*SMALL)[:-1])
+    given[which] = given[which][..., :-1]
+    with pytest.raises(ValueError, match=f"scan's {name} must be"):
+        selective_scan(*given)
+
+
+def test_an_empty_batch_gives_empty_results():
+    results = results_of(selective_scan, *scan_inputs(0, *SMALL[1:]))
+    assert results[0].shape == (0, 5, 4, 8)
+    assert not results[3].any()
 
 
 def test_the_scan_does_not_depend_on_the_threads(monkeypatch):
-    inputs = [torch.rand(2, 5, 4, 8), torch.rand(2, 5, 4, 8), -torch.rand(4, 16, 8), *torch.rand(2, 2, 5, 4, 16)]
-    inputs, results = [tensor.clone().requires_grad_() for tensor in inputs], []
+    results = []
     for threads in (1, 3):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
-        y = selective_scan(*inputs)
-        results.append([y, *torch.autograd.grad(y.sum(), inputs)])
+        results.append(results_of(selective_scan, *scan_inputs(*SMALL)))
     assert all(map(torch.equal, *results))
+
+
+def test_the_cpu_kernel_runs_where_no_cache_can_be_written(monkeypatch):
+    def refuse(locator):
+        raise PermissionError(locator.get_cache_path())
+
+    given = scan_inputs(*SMALL)[:-1]
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
+    monkeypatch.delitem(sys.modules, scan_cpu.__name__)
+    torch.testing.assert_close(selective_scan(*given), looped_scan(*given))

@@ -26,7 +26,7 @@ _LN_2 = math.log(2)
 def forward(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor) -> Tensor:
     channels = u.shape[-1]
     u, step = _padded(u), _padded(step)
-    y = u.new_empty(u.shape)
+    y = _empty_like(u)
     _on_all_threads(_outputs, u, step, _in_vectors(rate / _LN_2), write, read, y)
     return y[..., :channels].contiguous()
 
@@ -34,13 +34,18 @@ def forward(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor) 
 def backward(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor, dy: Tensor) -> Gradients:
     channels = u.shape[-1]
     u, step, dy, halvings = _padded(u), _padded(step), _padded(dy), _in_vectors(rate / _LN_2)
-    du, dstep = u.new_empty(u.shape), u.new_empty(u.shape)
+    du, dstep = _empty_like(u), _empty_like(u)
     dwrite, dread = u.new_zeros(write.shape), u.new_zeros(read.shape)
     drate = u.new_zeros(len(u), *halvings.shape)  # one for each item, so no sum depends on the threads
     _on_all_threads(_sweep_forwards, u, step, halvings, write, read, dy, dstep, drate, dread)
     _on_all_threads(_sweep_backwards, u, step, halvings, write, read, dy, du, dstep, dwrite)
     du, dstep, drate = (x[..., :channels].contiguous() for x in (du, dstep, drate.sum(0).transpose(1, 2).flatten(2)))
     return du, dstep, drate, dwrite, dread
+
+
+def _empty_like(x: Tensor) -> Tensor:
+    """Numpy asks for huge pages. Faulting torch's small ones in adds a third to a kernel's time."""
+    return torch.from_numpy(np.empty(x.shape, np.float32))
 
 
 def _padded(x: Tensor) -> Tensor:
@@ -51,7 +56,7 @@ def _padded(x: Tensor) -> Tensor:
 
 def _in_vectors(rate: Tensor) -> Tensor:
     """As (ways, vectors, states, lanes), the order that the kernels go through it in."""
-    return _padded(rate).unflatten(2, (-1, LANES)).transpose(1, 2).contiguous()
+    return torch.unflatten(_padded(rate), 2, (-1, LANES)).transpose(1, 2).contiguous()
 
 
 def _on_all_threads(kernel: Callable[..., None], *tensors: Tensor) -> None:
@@ -70,7 +75,7 @@ def _on_all_threads(kernel: Callable[..., None], *tensors: Tensor) -> None:
             list(pool.map(share, range(threads)))
 
 
-def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def _kernel(function: Callable[..., Any]) -> Any:
     try:
         return numba.njit(function, nogil=True, cache=True)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written to
@@ -84,10 +89,18 @@ def _zeros(vectors: int) -> Floats:
     return spare[-np.intp(spare.ctypes.data // 4) % LANES :]
 
 
+@numba.njit(inline="always")
+def _fill_decays(decays: Floats, dt: Any, rates: Floats, start: int, states: int) -> None:
+    """In a loop of their own, since the processor overlaps short chains of operations better than long ones."""
+    for n in range(states):
+        store(decays, n * LANES, exp2(dt * load(rates, start + n * LANES)))
+
+
 @_kernel
 def _outputs(b: int, k: int, u: Floats, step: Floats, halvings: Floats, write: Floats, read: Floats, y: Floats) -> None:
     _, length, ways, channels = u.shape
     states = write.shape[3]
+    decays = _zeros(states)
     for first in range(0, channels, _TILE):
         h, rates = _zeros(_TILE // LANES * states), halvings[k, first // LANES :]
         for t in range(length):
@@ -95,8 +108,9 @@ def _outputs(b: int, k: int, u: Floats, step: Floats, halvings: Floats, write: F
             for at in range(row * channels + first, row * channels + min(first + _TILE, channels), LANES):
                 dt, output = load(step, at), spread(0)
                 x = dt * load(u, at)
+                _fill_decays(decays, dt, rates, i, states)
                 for n in range(states):
-                    state = exp2(dt * load(rates, i)) * load(h, i) + x * spread(write[b, t, k, n])
+                    state = load(decays, n * LANES) * load(h, i) + x * spread(write[b, t, k, n])
                     store(h, i, state)
                     output += state * spread(read[b, t, k, n])
                     i += LANES
@@ -120,7 +134,7 @@ def _sweep_forwards(
     """The gradients that need the states. `slopes` are their derivatives by the rate."""
     _, length, ways, channels = u.shape
     states = write.shape[3]
-    sums = _zeros(states)
+    decays, sums = _zeros(states), _zeros(states)
     for first in range(0, channels, _TILE):
         h, slopes = _zeros(_TILE // LANES * states), _zeros(_TILE // LANES * states)
         rates, drates = halvings[k, first // LANES :], drate[b, k, first // LANES :]
@@ -129,12 +143,12 @@ def _sweep_forwards(
             for at in range(row * channels + first, row * channels + min(first + _TILE, channels), LANES):
                 dt, outer, arrived = load(step, at), load(dy, at), spread(0)
                 x = dt * load(u, at)
+                _fill_decays(decays, dt, rates, i, states)
                 for n in range(states):
-                    rate = load(rates, i)
-                    decay, before = exp2(dt * rate), load(h, i)
+                    decay, before = load(decays, n * LANES), load(h, i)
                     kept, slope = decay * before, decay * (load(slopes, i) + dt * before)
                     state, direct = kept + x * spread(write[b, t, k, n]), outer * spread(read[b, t, k, n])
-                    arrived += rate * direct * kept
+                    arrived += load(rates, i) * direct * kept
                     store(h, i, state)
                     store(slopes, i, slope)
                     store(drates, i, load(drates, i) + direct * slope)
@@ -163,7 +177,7 @@ def _sweep_backwards(
     """The gradients that need the states' gradients. `dstep` comes in holding the other sweep's `arriving`."""
     _, length, ways, channels = u.shape
     states = write.shape[3]
-    sums = _zeros(states)
+    decays, sums = _zeros(states), _zeros(states)
     for first in range(0, channels, _TILE):
         carried, crossing = _zeros(_TILE // LANES * states), _zeros(_TILE // LANES)
         rates = halvings[k, first // LANES :]
@@ -173,12 +187,13 @@ def _sweep_backwards(
                 at = start + d
                 dt, value, outer = load(step, at), load(u, at), load(dy, at)
                 x, dx, leaving = dt * value, spread(0), spread(0)
+                _fill_decays(decays, dt, rates, i, states)
                 for n in range(states):
                     rate, later, written = load(rates, i), load(carried, i), spread(write[b, t, k, n])
                     dh = later + outer * spread(read[b, t, k, n])
                     dx += dh * written
                     leaving += rate * later * written
-                    store(carried, i, exp2(dt * rate) * dh)
+                    store(carried, i, load(decays, n * LANES) * dh)
                     store(sums, n * LANES, load(sums, n * LANES) + dh * x)
                     i += LANES
                 crossed = load(crossing, d) + (load(dstep, at) - x * leaving)

@@ -4,6 +4,8 @@ Numba vectorises only innermost loops, and that keeps the scan's sums out of reg
 change to this file: delete __pycache__ after one.
 """
 
+# mypy: allow-untyped-calls, disable-error-code="import-untyped"
+
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +21,7 @@ _MAY_FUSE = ("contract",)  # a product and a sum, but nothing may be reordered
 _LOWEST_POWER = -40.0  # as good as zero, and products of it stay clear of slow subnormal numbers
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the lowest bits
 _SERIES = (0.0013264728, 0.009671514, 0.055507336, 0.24022242, 0.693147, 1.0)  # 2 ** x within 1e-7 for |x| <= 0.5
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic  # callers leave out the first argument
 
 
 class _Lanes(types.Type):
@@ -45,7 +48,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(builder.gep(array.data, [values[1]]), _FLOATS.as_pointer())
 
 
-@intrinsic
+@_intrinsic
 def load(typing: Any, array: Any, start: Any) -> Any:
     """From a contiguous array, as if it were flat."""
 
@@ -55,7 +58,7 @@ def load(typing: Any, array: Any, start: Any) -> Any:
     return _LANES(array, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
 def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values), align=4)
@@ -63,7 +66,7 @@ def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     return types.none(array, types.intp, _LANES), emit
 
 
-@intrinsic
+@_intrinsic
 def spread(typing: Any, number: Any) -> Any:
     """The same number in every lane."""
 
@@ -74,7 +77,7 @@ def spread(typing: Any, number: Any) -> Any:
     return _operation(_LANES, emit, types.float32)
 
 
-@intrinsic
+@_intrinsic
 def total(typing: Any, lanes: Any) -> Any:
     def emit(builder: Any, lanes: Any) -> Any:
         kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _FLOATS])
@@ -84,7 +87,7 @@ def total(typing: Any, lanes: Any) -> Any:
     return _operation(types.float32, emit, _LANES)
 
 
-@intrinsic
+@_intrinsic
 def exp2(typing: Any, power: Any) -> Any:
     """For powers up to 0. The C library's is a call for each lane."""
 
@@ -103,7 +106,7 @@ def exp2(typing: Any, power: Any) -> Any:
 
 
 def _define(instruction: str, *operators: Any) -> None:
-    @intrinsic
+    @_intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
         return _operation(
             _LANES, lambda builder, *values: getattr(builder, instruction)(*values, flags=_MAY_FUSE), left, right
