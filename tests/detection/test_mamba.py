@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 from opvm.detection.models.mamba import DynamicScan, FourWayScan, StateSpace
+from opvm.detection.models.scan import looped_scan
 
 
 @pytest.fixture(autouse=True)
@@ -37,3 +39,20 @@ def test_the_dynamic_scan_reads_at_its_offsets_with_zeros_outside():
     block.state_space = Running()
     block.offsets[-1].bias.data[:] = torch.tensor([0.5, 1])
     assert block.scanned(x, x).flatten().tolist() == pytest.approx(np.cumsum([3.5, 4.5, 2.5, 0, 0, 0]), abs=1e-5)
+
+
+@pytest.mark.parametrize("length", [pytest.param(2, id="shorter than the kernel"), 9])
+def test_a_state_space_uses_its_stored_weights_as_the_paper_does(length):
+    block, x = StateSpace(16, 8, 2).to(memory_format=torch.channels_last), torch.randn(3, length, 2, 8)
+    rows = functional.pad(x.flatten(2).mT, (3, 0))[:, :, None]
+    u = functional.silu(block.conv(rows))[:, :, 0].mT.reshape(x.shape)
+    low_rank, write, read = (u[..., None] * block.select).sum(-2).split([1, 16, 16], -1)
+    step = functional.softplus(low_rank * block.step_weight[:, 0] + block.step_bias)
+    torch.testing.assert_close(block(x), looped_scan(u, step, -block.log_rate.exp(), write, read) + block.skip * u)
+
+
+def test_an_exported_block_has_one_node_for_the_scan():
+    block, given = FourWayScan(8, 8), tuple(torch.randn(3, 2, 3, 4, 8))
+    program = torch.export.export(block, given)
+    assert [node.target for node in program.graph.nodes].count(torch.ops.opvm.selective_scan.default) == 1
+    torch.testing.assert_close(program.module()(*given), block(*given))

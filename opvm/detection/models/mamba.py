@@ -31,12 +31,21 @@ class StateSpace(nn.Module):
 
     def forward(self, x: Tensor, controller: Tensor | None = None) -> Tensor:
         """The controller decides what is written, kept and read at each step. By default the input does."""
-        causal = functional.pad(x.flatten(2), (0, 0, _KERNEL - 1, 0))[:, None].movedim(-1, 1)
-        u = functional.silu(self.conv(causal)).movedim(1, -1).reshape(x.shape)
+        u = functional.silu(self._convolved(x))
         selected = torch.einsum("blkd,kdr->blkr", u if controller is None else controller, self.select)
         low_rank, write, read = torch.split(selected, [self.rank, _STATES, _STATES], -1)
         step = functional.softplus(torch.einsum("blkr,krd->blkd", low_rank, self.step_weight).float() + self.step_bias)
         return selective_scan(u, step, -self.log_rate.exp(), write, read) + self.skip * u
+
+    def _convolved(self, x: Tensor) -> Tensor:
+        """Down a column, by a centred kernel whose later half is zero.
+
+        The input then needs no padded copy, and oneDNN's backward pass is three times as fast as along a row.
+        """
+        causal = functional.pad(self.conv.weight.mT, (0, 0, 0, _KERNEL - 1))
+        column = x.flatten(2)[:, :, None].movedim(-1, 1)
+        found = functional.conv2d(column, causal, self.conv.bias, padding=(_KERNEL - 1, 0), groups=len(causal))
+        return found.movedim(1, -1).reshape(x.shape)
 
 
 class GatedScan(nn.Module):
@@ -93,7 +102,7 @@ class DynamicScan(GatedScan):
 
         def sampled(x: Tensor) -> Tensor:
             found = functional.grid_sample(x.movedim(-1, 1).float(), grid, align_corners=False)
-            return found.flatten(2).mT[:, :, None]
+            return found.flatten(2).mT.contiguous()[:, :, None]
 
         y: Tensor = self.state_space(sampled(content), None if other is None else sampled(other))
         return y.reshape(content.shape)
