@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from opvm.arrays import Size
 from opvm.dataset.derived import label_digest
 from opvm.labels.boxes import BadRow, Box
+from opvm.yaml_files import read_yaml, validated
 
 Frame = Literal["pair", "raw-visible", "raw-thermal"]  # the picture that labels were drawn on
 View = Literal["blend", "visible", "thermal"]  # what that picture showed
@@ -22,6 +23,7 @@ class Slip(BaseModel):
     batch: int
     annotator: str | None = None
     view: View
+    suggested_by: str | None = None  # the model that labelled the folder's files
 
 
 @dataclass(slots=True)
@@ -39,6 +41,8 @@ class Sheet:
     view: View | None = None
     corrects: bool = False  # it began from the dataset's own boxes, and supersedes them
     is_answer: bool = True  # false if the dataset's boxes have changed since they were handed out
+    suggested: frozenset[Box] = frozenset()  # those of `boxes` that a model drew
+    is_verified: bool = False  # by LabelImg's mark, which only its VOC files keep
 
 
 @dataclass(eq=False)
@@ -52,6 +56,10 @@ class Batch:
     user: str | None = None  # Label Studio's number for the person
     annotator: str = ""  # empty until it is known
     named_after: Path | None = None  # the folder that holds all of this person's batches
+
+
+def read_slip(path: Path) -> Slip:
+    return validated(Slip, read_yaml(path), path)
 
 
 def file_digest(data: bytes) -> str:

@@ -11,8 +11,9 @@ from typing import get_args
 
 import pandas as pd
 
-from opvm.annotating.batches import SLIP_NAME, Slip, View, file_digest
+from opvm.annotating.batches import SLIP_NAME, Slip, View, file_digest, read_slip
 from opvm.annotating.sharing import share_out, share_reviews
+from opvm.annotating.suggestions import Suggester, write_suggestions
 from opvm.annotating.views import blend, thermal_leads
 from opvm.dataset.derived import label_texts
 from opvm.dataset.disk import write_whole
@@ -26,7 +27,7 @@ from opvm.labels.class_maps import read_class_map
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting
 from opvm.upkeep.stored import read_stored
-from opvm.yaml_files import read_yaml, to_yaml, validated
+from opvm.yaml_files import to_yaml
 
 DEFAULT_OVERLAP = 0.1
 MAX_ANNOTATORS = 1000
@@ -63,13 +64,17 @@ def write_batches(
     view: View,
     review: bool,
     progress: Progress,
+    suggester: Suggester | None = None,
 ) -> Handout:
-    """The options are those of `opvm.hand_out`. The caller commits."""
+    """The options are those of `opvm.hand_out`. The caller commits.
+
+    With a `suggester`, only unlabelled pairs go out, and with its boxes.
+    """
     names = _names(["reviewer"] if review and annotators is None else annotators)
     _check_options(names, overlap, batch, view, review)
     if output.resolve().is_relative_to(writer.path.resolve()):
         raise OpvmError(f"{output} lies inside the dataset. Name a folder outside it.")
-    due = _due(writer, is_shared=bool(names), review=review)
+    due = _due(writer, is_shared=bool(names), review=review, is_suggested=bool(suggester))
     shares: dict[str | None, list[str]] = {None: due}
     if review:
         shares = dict(share_reviews(due, names, _seen_by(writer), batch=batch).items())
@@ -80,14 +85,19 @@ def write_batches(
     shares = {name: ids for name, ids in shares.items() if ids}
     if due and not shares:
         raise OpvmError(f"{', '.join(names)} labelled all of these pairs. Name someone else with --annotators.")
-    slips = _slips(writer, output, list(shares), view)
-    classes = writer.manifest.classes or read_class_map(_FALLBACK_MAP).classes
+    slips = _slips(writer, output, list(shares), view, suggester.model if suggester else None)
+    needed = suggester.classes if suggester else writer.manifest.classes
+    classes = needed or read_class_map(_FALLBACK_MAP).classes
     ids_by_folder = {folder: shares[slip.annotator] for folder, slip in slips.items()}
     new_folders = [folder for folder in slips if not folder.exists()]
     try:
-        for folder, slip in slips.items():
-            _write_labels(writer, folder, slip, ids_by_folder[folder], classes)
+        bare = {
+            folder: _write_labels(writer, folder, slip, ids_by_folder[folder], classes, needed)
+            for folder, slip in slips.items()
+        }
         _write_pictures(writer, ids_by_folder, view, progress)
+        if suggester:
+            write_suggestions(writer, suggester, bare)
     except BaseException:
         for folder in new_folders:  # nothing is recorded, so the pairs are still to be handed out
             shutil.rmtree(folder, ignore_errors=True)
@@ -125,7 +135,7 @@ def _check_options(names: list[str], overlap: float | None, batch: int | None, v
         raise OpvmError(f"The batch size is {batch}. It must be at least 1.")
 
 
-def _due(writer: Writer, *, is_shared: bool, review: bool) -> list[str]:
+def _due(writer: Writer, *, is_shared: bool, review: bool, is_suggested: bool) -> list[str]:
     pairs, handouts = writer.pairs, writer.table("handouts").dropna(subset="annotator")
     pairs = pairs[pairs["status"].isin(WRITTEN) & pairs["rgb_path"].notna()]
     pairs = pairs.sort_values(["source", "sequence"], kind="stable")
@@ -139,6 +149,8 @@ def _due(writer: Writer, *, is_shared: bool, review: bool) -> list[str]:
         pairs = pairs.sort_values("label_issue", key=lambda issue: issue.isna(), kind="stable")
     elif is_shared:
         pairs = pairs[pairs["label_origin"].isna() & ~among(pairs["id"], handouts["id"])]
+    elif is_suggested:
+        pairs = pairs[pairs["label_origin"].isna()]
     return pairs["id"].tolist()
 
 
@@ -150,34 +162,46 @@ def _seen_by(writer: Writer) -> dict[str, set[str]]:
     return seen
 
 
-def _slips(writer: Writer, output: Path, annotators: list[str | None], view: View) -> dict[Path, Slip]:
+def _slips(
+    writer: Writer, output: Path, annotators: list[str | None], view: View, model: str | None
+) -> dict[Path, Slip]:
     """Each person's batch gets a new folder. The folder for everything can be filled up."""
     for number in count(max(writer.table("handouts")["batch"].tolist(), default=0) + 1):
         folders = {output / name / f"batch-{number:03d}" if name else output: name for name in annotators}
         if not any(name and folder.exists() for folder, name in folders.items()):
             break
-    slips = {folder: Slip(batch=number, annotator=name, view=view) for folder, name in folders.items()}
+    slips = {
+        folder: Slip(batch=number, annotator=name, view=view, suggested_by=model) for folder, name in folders.items()
+    }
     if output in slips and output.exists() and any(output.iterdir()):
         path = output / SLIP_NAME
-        earlier = validated(Slip, read_yaml(path), path) if path.is_file() else None
-        if earlier is None or earlier.annotator or earlier.view != view:
+        earlier = read_slip(path) if path.is_file() else None
+        if earlier is None or earlier.annotator or earlier.view != view or bool(earlier.suggested_by) != bool(model):
             raise OpvmError(f"{output} holds other files, or another view. Name a new or empty folder.")
-        slips[output] = earlier
+        slips[output] = earlier.model_copy(update={"suggested_by": model})
     return slips
 
 
-def _write_labels(writer: Writer, folder: Path, slip: Slip, ids: list[str], classes: list[str]) -> None:
-    """No file that is there is touched, and LabelImg may have reordered the class list since."""
+def _write_labels(
+    writer: Writer, folder: Path, slip: Slip, ids: list[str], classes: list[str], needed: list[str]
+) -> list[str]:
+    """No file that is there is touched, and LabelImg may have reordered the class list since.
+
+    Gives the pairs that had no label file there.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    present = {path.stem for path in folder.iterdir() if path.suffix in (".txt", ".xml")}
+    present = {path.stem for path in folder.iterdir() if path.suffix.lower() in (".txt", ".xml")}
     if (folder / _CLASS_LIST).exists():
         own = read_class_list(folder / _CLASS_LIST)
-        if missing := set(writer.manifest.classes) - set(own):
+        if missing := set(needed) - set(own):
             raise OpvmError(f"{folder / _CLASS_LIST} lacks the class {min(missing)}. Name a new folder.")
         classes = own
     else:
         write_whole(folder / _CLASS_LIST, "".join(f"{name}\n" for name in classes).encode())
-    write_whole(folder / SLIP_NAME, to_yaml(slip.model_dump()).encode())
+    stated = slip.model_dump(exclude=set() if slip.suggested_by else {"suggested_by"})
+    write_whole(
+        folder / SLIP_NAME, to_yaml(stated | ({"labels": "model-labelled"} if slip.suggested_by else {})).encode()
+    )
     pairs = writer.pairs[among(writer.pairs["id"], set(ids) - present)]
     texts = label_texts(writer.table("boxes"), pairs["id"][pairs["label_origin"].notna()].tolist(), classes)
     for pair_id, text in texts.items():
@@ -188,6 +212,7 @@ def _write_labels(writer: Writer, folder: Path, slip: Slip, ids: list[str], clas
         **slip.model_dump(),
     )
     writer.add_rows("handouts", rows)
+    return pairs["id"].tolist()
 
 
 def _write_pictures(writer: Writer, ids_by_folder: dict[Path, list[str]], view: View, progress: Progress) -> None:

@@ -166,7 +166,9 @@ def _are_colleagues(one: str, other: str) -> bool:
 
 
 def _likeness(batch: Batch, work: Work) -> _Likeness:
-    shared = [(batch.sheets[pair_id].boxes, work[pair_id]) for pair_id in batch.sheets.keys() & work.keys()]
+    """Anyone may have a model's boxes, so those tell nothing."""
+    sheets = (batch.sheets[pair_id] for pair_id in batch.sheets.keys() & work.keys())
+    shared = [([box for box in sheet.boxes if box not in sheet.suggested], work[sheet.pair_id]) for sheet in sheets]
     equal = sum(len({box[1:5] for box in new} & {box[1:5] for box in old}) for new, old in shared)
     return _Likeness(len(shared), sum(min(len(new), len(old)) for new, old in shared), equal)
 

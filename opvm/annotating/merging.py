@@ -26,6 +26,7 @@ from opvm.annotating.classes import match_classes, refuse_unlisted_ids
 from opvm.annotating.collecting import Collector
 from opvm.annotating.frames import Carrier
 from opvm.annotating.identity import folder_key, in_order_of_work, name_annotators
+from opvm.annotating.left_in import Suggestions
 from opvm.annotating.pair_names import PairNames
 from opvm.annotating.returns import Handouts, drop_blind_sheets
 from opvm.annotating.tallying import MERGED, tally
@@ -53,6 +54,7 @@ class Read:
     corrections: int  # images on which it supersedes the merged boxes
     replaced: int  # images on which it took the place of this annotator's earlier labels
     untouched: int  # files that came back as they were handed out
+    suggestions: int  # files that hold just what a model suggested, which are no vote
     blind: int  # empty files on a black visible picture, which are no vote
 
 
@@ -111,9 +113,14 @@ def merge_labels(
     frames = {batch: dict(carrier.carry(batch)) for batch in batches}
     ids = {pair_id for batch in batches for pair_id in batch.sheets}
     earlier, handouts = current_ballots(writer, ids), Handouts(writer)
+    suggestions = Suggestions(writer, ids)
+    for batch in batches:
+        suggestions.mark(batch)
     notes = name_annotators(batches, earlier.values(), writer.table("ballots"), handouts)
     corrected = {(ballot.id, ballot.annotator) for ballot in earlier.values() if ballot.corrects}
     untouched = {batch: handouts.apply(batch, corrected, view) for batch in batches}
+    voted = {(ballot.id, ballot.annotator) for ballot in earlier.values() if not ballot.corrects}
+    models = {batch: suggestions.drop_untouched(batch, voted) for batch in batches}
     refuse_unlisted_ids(batches)
     bad_rows = [row for batch in batches for sheet in batch.sheets.values() for row in sheet.bad_rows]
     blind = drop_blind_sheets(batches, writer)
@@ -139,7 +146,10 @@ def merge_labels(
         waiting=result.waiting,
         held=sorted({one.id for one in stored.changed if one.id in (held if one.corrects else superseded)}),
         unsplit=int(due_a_split(labelled, writer.manifest, is_asked=True).sum()),
-        read=[_read(one, frames[one], replaced[folder_key(one)], untouched[one], blind[one]) for one in batches],
+        read=[
+            _read(one, frames[one], replaced[folder_key(one)], untouched[one], models[one], blind[one])
+            for one in batches
+        ],
         agreement=agreement(writer.table("ballots"), writer.table("votes")),
         mixups=result.mixups,
         bad_rows=[str(row) for row in (*bad_rows, *collector.strays)],
@@ -219,7 +229,7 @@ def _in_no_list(pairs: pd.DataFrame) -> Iterator[str]:
         yield f"Pairs whose labels are stored, but which enter no list: {counts}."
 
 
-def _read(batch: Batch, frames: dict[Frame, int], replaced: int, untouched: int, blind: int) -> Read:
+def _read(batch: Batch, frames: dict[Frame, int], replaced: int, *dropped: int) -> Read:
     sheets = batch.sheets.values()
     boxes, corrections = sum(len(sheet.boxes) for sheet in sheets), sum(sheet.corrects for sheet in sheets)
-    return Read(batch.path, batch.annotator, len(sheets), boxes, frames, corrections, replaced, untouched, blind)
+    return Read(batch.path, batch.annotator, len(sheets), boxes, frames, corrections, replaced, *dropped)

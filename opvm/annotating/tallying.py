@@ -8,6 +8,7 @@ import pandas as pd
 
 from opvm.annotating.agreement import Mixup, mixups
 from opvm.annotating.ballots import IMAGE_OF_VIEW, IMPORTED, boxes_by
+from opvm.annotating.left_in import LEFT_IN, Suggestions, counted_once
 from opvm.arrays import Indices, Mask
 from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
@@ -87,12 +88,17 @@ def _vote(writer: Writer, pairs: pd.DataFrame, voters: pd.DataFrame, quorum: int
     looked = np.zeros((len(pairs), len(classes)), int)
     np.add.at(looked, images, looked_for)
     outcome = vote(drawn, looked, looked_for[owner], quorum)
+    is_left, is_contested = Suggestions(writer, pairs.index).left_in(mine), np.zeros(len(outcome.support), bool)
+    if is_left.any():
+        outcome, is_contested = counted_once(outcome, drawn, is_left, quorum)
 
     objects = _objects(outcome, mine, pairs.index, classes)
+    objects.loc[is_contested, "cause"] = LEFT_IN
     fates = {
         "object": objects["object"].to_numpy()[outcome.object_of],
         "merged_label": objects["label"].where(outcome.accepted).to_numpy(object)[outcome.object_of],
         "iou": outcome.overlap,
+        "left_in": is_left,
     }
     for column, values in fates.items():
         whole = votes[column].to_numpy(values.dtype if column == "iou" else object, copy=True)
@@ -143,6 +149,9 @@ def _issues(
     rules = {
         "annotators are evenly split on whether a box exists": count(objects, objects["cause"] == "tie") > 0,
         "annotators are evenly split on a box's class": count(objects, objects["cause"] == "class tie") > 0,
+        "some annotators left in a model's box that another removed or renamed": (
+            count(objects, objects["cause"] == LEFT_IN) > 0
+        ),
         "annotators drew boxes, and none has the quorum": (kept == 0) & (2 * count(voters, drew) >= everyone),
         "a row of its labels could not be read": count(voters, voters["complete"]) == 0,
         "its annotator's classes disagree with the others' throughout": (

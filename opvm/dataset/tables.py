@@ -50,11 +50,14 @@ SCHEMAS: dict[str, pa.Schema] = {
             *_columns(pa.bool_(), "corrects complete current"),
         ]
     ),
-    "votes": pa.schema([*_BOX, *_columns(_WHOLE, "ballot object"), ("merged_label", _TEXT), ("iou", _NUMBER)]),
+    "votes": pa.schema(
+        [*_BOX, *_columns(_WHOLE, "ballot object"), ("merged_label", _TEXT), ("iou", _NUMBER), ("left_in", pa.bool_())]
+    ),
+    "suggestions": pa.schema([*_BOX, *_columns(_TEXT, "model file_digest")]),
     "disputes": pa.schema([*_BOX, ("cause", _TEXT), *_columns(_WHOLE, "object support voters")]),
     "handouts": pa.schema(
         [
-            *_columns(_TEXT, "id annotator view labelled_on label_digest file_digest"),
+            *_columns(_TEXT, "id annotator view labelled_on label_digest file_digest suggested_by"),
             ("batch", _WHOLE),
             ("handed_at", pa.timestamp("us")),
         ]

@@ -1,0 +1,191 @@
+import shutil
+
+import pytest
+
+from opvm import Dataset, OpvmError, check, hand_out, merge
+from opvm.annotating.handing_out import write_batches
+from opvm.annotating.suggestions import Suggester
+from opvm.dataset.writing import writing
+from opvm.labels.boxes import Box, box_from_edges
+from opvm.labels.voc import format_voc
+from opvm.labels.yolo import format_yolo, read_yolo
+from opvm.progress import silent
+from tests.annotating.folders import boxes_of, dataset_of, files_of, folder_of, labels_of, status_of, voters_of
+
+SIZE, CLASSES = (40, 32), ["person", "car"]
+PERSON, CAR, MISSED = ("person", 0.3, 4.4, 9.6, 20.2), ("car", 20.4, 9.7, 40, 32), ("person", 12, 2, 17, 12)
+
+
+def boxes(*rows):
+    return [box_from_edges(label, edges, SIZE) for label, *edges in rows]
+
+
+def suggest(dataset, folder, found=None, annotators=None, overlap=None):
+    found = {"a": boxes(PERSON, CAR)} if found is None else found
+    suggester = Suggester("dap-n", CLASSES, lambda ids: {pair_id: found.get(pair_id, []) for pair_id in ids})
+    options = {"annotators": annotators, "overlap": overlap, "batch": None, "view": "blend", "review": False}
+    with writing(dataset, "test") as writer:
+        write_batches(writer, folder, **options, progress=silent, suggester=suggester)
+        writer.commit()
+    return folder
+
+
+def save_in_labelimg(file, change=list, whole=round, voc=None):
+    """As LabelImg does: it holds whole pixels, none of them below 1. `change` edits rows of a label and four edges."""
+    loaded = read_yolo(file, CLASSES).boxes
+    rows = change([(box.label, *(max(whole(edge), 1) for edge in box.edges(SIZE))) for box in loaded])
+    if voc is None:
+        file.write_text(format_yolo(boxes(*rows), {name: number for number, name in enumerate(CLASSES)}))
+    else:
+        text = format_voc(f"{file.stem}.jpg", SIZE, boxes(*rows))
+        file.with_suffix(".xml").write_text(text.replace("<annotation>", f"<annotation{voc}>"))
+
+
+def adding(rows):
+    return [*rows, MISSED]
+
+
+def nudging(rows):
+    return [(rows[0][0], rows[0][1] + 1, rows[0][2], rows[0][3] + 1, rows[0][4]), *rows[1:]]
+
+
+def rewrite(file, change):
+    file.write_bytes(change(file.read_bytes()))
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    return dataset_of(tmp_path, "a", "b", split="train")
+
+
+def test_only_unlabelled_pairs_go_out_and_they_stay_unlabelled(tmp_path):
+    dataset = dataset_of(tmp_path, "a", "b", "c", labels={"c": boxes(PERSON, CAR)})
+    out = suggest(dataset, tmp_path / "out")
+    names = ["README.md", "a.jpg", "a.txt", "b.jpg", "classes.txt", "opvm-handout.yaml"]
+    assert sorted(path.name for path in out.iterdir()) == names, "an empty file would be a vote"
+    assert "model-labelled" in (out / "opvm-handout.yaml").read_text()
+    data = Dataset.open(dataset)
+    assert set(data.boxes["id"]) == {"c"}
+    assert list(data.table("handouts")["suggested_by"]) == ["dap-n"] * 2
+    assert check(dataset).ok
+
+
+UNTOUCHED = {
+    "as it went out": lambda file: None,
+    "CRLF and a BOM": lambda file: rewrite(file, lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")),
+    "rows in another order": lambda file: rewrite(file, lambda text: b"\n\n".join(text.splitlines()[::-1])),
+    "saved by LabelImg": save_in_labelimg,
+    "saved by a LabelImg that truncates": lambda file: save_in_labelimg(file, whole=int),
+    "saved as VOC": lambda file: save_in_labelimg(file, voc=""),
+    "classes.txt reordered": lambda file: file.with_name("classes.txt").write_text("car\nperson\n"),
+    "without its slip": lambda file: file.with_name("opvm-handout.yaml").unlink(),
+}
+
+
+@pytest.mark.parametrize("reason", UNTOUCHED)
+def test_suggestions_that_come_back_unchanged_are_no_vote(dataset, tmp_path, reason):
+    out = suggest(dataset, tmp_path / "out")
+    UNTOUCHED[reason](out / "a.txt")
+    merged = merge(dataset, [shutil.copytree(out, tmp_path / name) for name in ("ana", "ben")])
+    assert [(read.images, read.suggestions) for read in merged.read] == [(0, 1), (0, 1)]
+    assert (voters_of(dataset), labels_of(dataset), (dataset / "train.txt").read_text()) == ([], [], "")
+
+
+def test_a_folder_in_which_the_model_found_nothing_merges_as_nothing(dataset, tmp_path):
+    assert merge(dataset, suggest(dataset, tmp_path / "out", {})).pairs == 0
+
+
+def test_another_copy_of_the_dataset_knows_them_too(dataset, tmp_path):
+    out = suggest(shutil.copytree(dataset, tmp_path / "copy"), tmp_path / "out", dict.fromkeys("ab", boxes(CAR)))
+    save_in_labelimg(out / "b.txt", adding)
+    merge(dataset, out)
+    assert (labels_of(dataset, "a"), labels_of(dataset, "b")) == ([], ["car", "person"])
+
+
+@pytest.mark.parametrize(
+    ("change", "voc", "labels", "reason"),
+    [
+        (adding, None, ["car", "person", "person"], "a box added"),
+        (lambda rows: rows[:1], None, ["person"], "a box deleted"),
+        (lambda rows: [], None, [], "all deleted, so nothing is there"),
+        (lambda rows: [("car", *row[1:]) for row in rows], None, ["car", "car"], "a box renamed"),
+        (nudging, None, ["car", "person"], "confirmed by an arrow key"),
+        (list, ' verified="yes"', ["car", "person"], "confirmed by LabelImg's own mark"),
+    ],
+)
+def test_a_changed_file_is_its_annotators_ballot(dataset, tmp_path, change, voc, labels, reason):
+    out = suggest(dataset, tmp_path / "ana")
+    save_in_labelimg(out / "a.txt", change, voc=voc)
+    merge(dataset, out)
+    assert (voters_of(dataset), labels_of(dataset)) == (["ana"], labels), reason
+    assert (dataset / "train.txt").read_text() == "./images/a.jpg\n"
+
+
+def test_a_first_copy_changes_nothing_but_undoing_a_correction_does(dataset, tmp_path):
+    out = suggest(dataset, tmp_path / "ana")
+    first = shutil.copytree(out, tmp_path / "first")
+    save_in_labelimg(out / "a.txt", adding)
+    merge(dataset, out)
+    merge(dataset, {"ana": first})
+    assert len(labels_of(dataset)) == 3
+    save_in_labelimg(out / "a.txt", lambda rows: rows[:-1])
+    merge(dataset, out)
+    assert (voters_of(dataset), len(labels_of(dataset))) == (["ana"], 2)
+
+
+def test_a_reviewer_may_arrive_at_the_models_boxes(dataset, tmp_path):
+    save_in_labelimg(suggest(dataset, tmp_path / "ana") / "a.txt", adding)
+    merge(dataset, tmp_path / "ana")
+    (share,) = hand_out(dataset, tmp_path / "review", review=True).shares
+    save_in_labelimg(share.folder / "a.txt", lambda rows: [row for row in rows if row != MISSED])
+    merge(dataset, share.folder)
+    assert labels_of(dataset) == ["car", "person"]
+
+
+@pytest.mark.parametrize(
+    ("third", "status", "cars", "reason"),
+    [
+        (adding, "kept", [(20, 10, 39, 31)], "all three looked, and left it"),
+        (lambda rows: [rows[0], MISSED], "review", [], "one deleted it"),
+        (lambda rows: [rows[0], ("person", *rows[1][1:]), MISSED], "review", [], "one renamed it"),
+        (lambda rows: [rows[0], ("car", 25, 10, 39, 31), MISSED], "kept", [(25, 10, 39, 31)], "one drew it anew"),
+    ],
+)
+def test_a_box_that_two_leave_in_does_not_outvote_a_third(dataset, tmp_path, third, status, cars, reason):
+    out = suggest(dataset, tmp_path / "out", annotators="ana,ben,chen", overlap=1)
+    for name, change in (("ana", adding), ("ben", adding), ("chen", third)):
+        save_in_labelimg(out / name / "batch-001/a.txt", change)
+    merged = merge(dataset, list(out.iterdir()))
+    found = [tuple(map(round, box.edges(SIZE))) for box in boxes_of(dataset) if box.label == "car"]
+    assert (status_of(dataset), found) == (status, cars), reason
+    assert [(row.label, row.drawn) for row in merged.agreement] == [("person", 1)] * 3, "only their own box counts"
+
+
+def test_people_who_share_a_models_boxes_are_not_taken_for_one_person(dataset, tmp_path):
+    row = boxes(*(("person", left, 5, left + 4, 20) for left in range(1, 36, 6)))
+    out = suggest(dataset, tmp_path / "out", {"a": row})
+    for name in ("ana", "ben"):
+        save_in_labelimg(shutil.copytree(out, tmp_path / name) / "a.txt", nudging)
+        merge(dataset, tmp_path / name)
+    assert voters_of(dataset) == ["ana", "ben"]
+
+
+def test_a_rerun_touches_no_label_file_and_both_models_stay_known(dataset, tmp_path):
+    out = suggest(dataset, tmp_path / "out")
+    earlier = shutil.copytree(out, tmp_path / "earlier")
+    save_in_labelimg(out / "a.txt", adding)
+    before = files_of(out)
+    suggest(dataset, out, dict.fromkeys("ab", boxes(CAR)))
+    assert files_of(out).items() > before.items()
+    later = suggest(dataset, tmp_path / "later", {"a": [Box("car", 0.5, 0.5, 0.3, 0.3)]})
+    assert [read.suggestions for read in merge(dataset, [earlier, later]).read] == [1, 1]
+    assert (out / "b.txt").read_text().startswith("1 ")
+
+
+def test_suggestions_and_peoples_labels_never_share_a_folder(dataset, tmp_path):
+    hand_out(dataset, tmp_path / "plain")
+    for folder in (tmp_path / "plain", folder_of(tmp_path / "mine", {"a": ""})):
+        with pytest.raises(OpvmError, match="holds other files"):
+            suggest(dataset, folder)
+    with pytest.raises(OpvmError, match="holds other files"):
+        hand_out(dataset, suggest(dataset, tmp_path / "out"))
