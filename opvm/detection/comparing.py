@@ -98,7 +98,9 @@ def compare(
     _refuse_differing({run.folder: _held_out(run) for run in found})
     if output:
         runs.claim(Path(output), "compare")
-    scored = {run.folder: evaluate(run.folder, dataset, device=device, progress=progress) for run in found}
+    scored = {
+        run.folder: evaluate(run.folder, dataset, device=device, shift_pairs=0, progress=progress) for run in found
+    }
     _refuse_differing({folder: scores.fingerprint for folder, scores in scored.items()})
     by_seed = {name: {seed: scored[run.folder] for seed, run in sorted(its.items())} for name, its in rows.items()}
     baseline, first = next(iter(rows)), scored[found[0].folder]

@@ -13,24 +13,65 @@ from opvm.imaging.resizing import resized
 
 if TYPE_CHECKING:
     from opvm.detection.data import Batch
+    from opvm.detection.disagreeing import Differences
+    from opvm.detection.samples import Sample
 
 _COLOURS = [(255, 64, 64), (0, 220, 255), (255, 210, 0), (80, 255, 80), (255, 90, 255), (255, 150, 40), (150, 150, 255)]
 _SHEET_PAIRS = 8
 _SHEET_SIDE = 384
+_AGREED, _MISSED, _EXTRA, _CONFUSED = (255, 255, 255), (0, 220, 255), (255, 64, 64), (255, 210, 0)
+_TITLE_HEIGHT = 22
+
+Colour = tuple[int, int, int]
 
 
 def side_by_side(
     pixels: Pixels, edges: Floats, classes: Indices, names: Sequence[str] = (), scores: Floats | None = None
 ) -> Pixels:
     """The visible and the thermal picture of four channels, each with the boxes. `edges` are fractions."""
-    halves = np.ascontiguousarray(pixels[..., :3]), np.repeat(pixels[..., 3:], 3, 2)
+    captions = [_caption(names, number) if names else "" for number in classes]
+    if scores is not None:
+        captions = [f"{caption} {score:.2f}" for caption, score in zip(captions, scores, strict=True)]
+    return _boxed(pixels, edges, [_COLOURS[number % len(_COLOURS)] for number in classes], captions)
+
+
+def disagreement_row(pixels: Pixels, sample: "Sample", differences: "Differences", names: Sequence[str]) -> Pixels:
+    """A pair under its id, with its labels and with what the model sees otherwise."""
+    edges, colours, captions = [], [], []
+    for found, colour in ((differences.extra, _EXTRA), (differences.wrong_class, _CONFUSED)):
+        edges.append(found.edges)
+        colours += [colour] * len(found.scores)
+        captions += [f"{_caption(names, n)} {score:.2f}" for n, score in zip(found.classes, found.scores, strict=True)]
+    for place, number in enumerate(sample.classes):
+        colours.append(_MISSED if place in differences.missed else _AGREED)
+        captions.append(_caption(names, number) if place in differences.missed else "")
+    row = np.pad(
+        _boxed(pixels, np.vstack([*edges, sample.edges]), colours, captions), ((_TITLE_HEIGHT, 0), (0, 0), (0, 0))
+    )
+    left, legend = 4, {"label": _AGREED, "missed": _MISSED, "extra": _EXTRA, "other class": _CONFUSED}
+    for text, colour in [(f"{safe_name(sample.id, 80)}:", _AGREED), *legend.items()]:
+        cv2.putText(row, text, (left, _TITLE_HEIGHT - 7), cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour, 1, cv2.LINE_AA)
+        left += cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.45, 1)[0][0] + 14
+    return row
+
+
+def one_above_another(rows: Sequence[Pixels]) -> Pixels:
+    width = max(row.shape[1] for row in rows)
+    return np.vstack([np.pad(row, ((0, 0), (0, width - row.shape[1]), (0, 0))) for row in rows])
+
+
+def _caption(names: Sequence[str], number: int) -> str:
+    """The font has only ASCII."""
+    return safe_name(names[number]) or f"class {number}"
+
+
+def _boxed(pixels: Pixels, edges: Floats, colours: Sequence[Colour], captions: Sequence[str]) -> Pixels:
+    """The first box lies on top."""
+    halves = cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB), cv2.cvtColor(pixels[..., 3], cv2.COLOR_GRAY2RGB)
     longest = max(pixels.shape[:2])
     corners = np.rint(edges * np.tile(pixels.shape[1::-1], 2)).astype(int).tolist()
     for place in reversed(range(len(corners))):
-        (left, top, right, bottom), number = corners[place], classes[place]
-        colour = _COLOURS[number % len(_COLOURS)]
-        caption = (safe_name(names[number]) or f"class {number}") if names else ""  # the font has only ASCII
-        caption += "" if scores is None else f" {scores[place]:.2f}"
+        (left, top, right, bottom), colour, caption = corners[place], colours[place], captions[place]
         for half in halves:
             cv2.rectangle(half, (left, top), (right - 1, bottom - 1), colour, 1 + longest // 900)
             size = max(longest / 2200, 0.35)

@@ -13,12 +13,15 @@ from opvm.curation.glances import View, light_of
 from opvm.dataset.disk import write_whole
 from opvm.dataset.layout import SPLITS
 from opvm.dataset.reading import Dataset
-from opvm.detection import drawing, plots
+from opvm.detection import disagreeing, drawing, plots, shifting
 from opvm.detection.checkpoints import load_model
 from opvm.detection.data import PairedDataset
 from opvm.detection.devices import explaining_memory, find_device
+from opvm.detection.engines import is_exported
 from opvm.detection.inference import detect
+from opvm.detection.letterbox import Letterbox
 from opvm.detection.metrics import Scores, concentration, confusion, heat_map, measure
+from opvm.detection.models.catalogue import find_entry
 from opvm.detection.recipe import training_recipe
 from opvm.detection.runs import PathLike, Run, Snapshot, claim
 from opvm.detection.samples import Sample, fingerprint, require_samples, samples_by_split, with_carved, with_digests
@@ -30,6 +33,8 @@ from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting, silent
 
 _HEAT_MAPS = 6
+_LISTED, _DRAWN = 20, 10  # of the pairs that disagree most
+_DRAWN_SIDE = 640
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,9 @@ class Evaluation:
     by_size: dict[str, Scores]
     by_light: dict[str, Scores]
     confusion: list[list[int]]  # true class by detected class, in the order of `by_class`, then the background
+    disagreeing_pairs: int
+    disagreements: list[disagreeing.Disagreement]  # the worst of them
+    thermal_shift: list[shifting.Shifted]
     unknown_classes: list[str]  # that the dataset has and the model has not
     fingerprint: str  # of the images and labels that were scored
     output: Path
@@ -62,9 +70,15 @@ def evaluate(
     output: PathLike | None = None,
     imgsz: int | None = None,
     device: str | None = None,
+    shift_pairs: int = shifting.SHIFT_PAIRS,
     progress: Progress = silent,
 ) -> Evaluation:
-    """By default on the run's own dataset, and on its test split, or val if it has none. Classes match by name."""
+    """By default on the run's own dataset, and on its test split, or val if it has none. Classes match by name.
+
+    At most `shift_pairs` pairs are scored again with their thermal pictures shifted.
+    """
+    if is_exported(Path(run)):
+        raise OpvmError(f"{run} does not say which pairs it was trained on. Score the run that it came from.")
     trained = Run.open(run)
     data = Dataset.open(dataset or trained.settings.dataset)
     side = training_recipe(None, {"imgsz": imgsz}, trained.settings.recipe).imgsz
@@ -89,7 +103,16 @@ def evaluate(
             scores.append(concentration(heat, sample.edges))
             if index in shown:
                 heat_rows.append(drawing.heat_row(pixels, heat, sample.edges, sample.classes))
+        by_shift = []
+        if len(places := shifting.spread_over(samples, max(shift_pairs, 0))):
+            moved = places if "ir" in find_entry(card.model).design.spectra else places[:0]
+            pictures = shifting.shifted_pictures(samples, moved, pairs.pictures, shifting.thermal_pixels(data))
+            passes = len(moved) * len(shifting.SHIFTS_PX[1:])
+            again = counting(detect(model, pictures, side), "Shifting the thermal pictures", passes, progress)
+            some = [samples[place] for place in places], [found[place] for place in places]
+            by_shift = shifting.scores_by_shift(*some, ((shift, seen.detections) for shift, seen in again))
     metrics, confused = measure(samples, found), confusion(samples, found)
+    worst = disagreeing.ranked(samples, found, metrics.confidence)
     evaluation = Evaluation(
         run=trained.folder,
         model=card.model,
@@ -102,6 +125,9 @@ def evaluate(
         by_size=metrics.by_size,
         by_light=_by_light(samples, found, lights, metrics.confidence),
         confusion=confused.tolist(),
+        disagreeing_pairs=len(worst),
+        disagreements=worst[:_LISTED],
+        thermal_shift=by_shift,
         unknown_classes=[name for name in data.classes if name not in card.classes],
         fingerprint=fingerprint(samples, card.classes),
         output=folder,
@@ -109,6 +135,8 @@ def evaluate(
     write_whole(folder / "pr-curves.png", plots.precision_recall_curves(metrics, card.classes))
     write_whole(folder / "confusion.png", plots.confusion_matrix(confused, card.classes))
     write_whole(folder / "heat-maps.jpg", jpeg(np.vstack(heat_rows), 88))
+    write_whole(folder / "disagreements.csv", disagreeing.to_csv(worst))
+    _draw_worst(evaluation, data.path, samples, found)
     write_whole(folder / "metrics.json", to_json(asdict(evaluation)))
     return evaluation
 
@@ -116,6 +144,19 @@ def evaluate(
 def to_json(content: object) -> bytes:
     """With null for NaN, which JSON does not have."""
     return json.dumps(json.loads(json.dumps(content, default=str), parse_constant=lambda _: None), indent=1).encode()
+
+
+def _draw_worst(scored: Evaluation, dataset: Path, samples: Sequence[Sample], found: Sequence[Detections]) -> None:
+    by_id, rows = {sample.id: (sample, its) for sample, its in zip(samples, found, strict=True)}, []
+    for sample, its in (by_id[one.id] for one in scored.disagreements[:_DRAWN]):
+        pixels = sample.pictures(dataset, Letterbox.of(sample.size_wh, _DRAWN_SIDE).inner_wh)
+        differences = disagreeing.differences(sample, its, scored.confidence)
+        rows.append(drawing.disagreement_row(pixels, sample, differences, list(scored.by_class)))
+    path = scored.output / "disagreements.jpg"
+    if rows:
+        write_whole(path, jpeg(drawing.one_above_another(rows), 88))
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _chosen(run: Run, data: Dataset, split: str | None, progress: Progress) -> tuple[str, list[Sample]]:

@@ -49,7 +49,7 @@ class _Tally(NamedTuple):
 
 def measure(samples: Sequence[Sample], found: Sequence[Detections], confidence: float | None = None) -> Metrics:
     """Detections of a class that a picture's labels do not cover are neither right nor wrong."""
-    found = [_covered(sample, its) for sample, its in zip(samples, found, strict=True)]
+    found = [covered(sample, its) for sample, its in zip(samples, found, strict=True)]
     classes = np.arange(len(samples[0].labelled))
     precisions = _coco_precisions(samples, found)
     detected, true = _tallies(samples, found)
@@ -78,7 +78,7 @@ def confusion(samples: Sequence[Sample], found: Sequence[Detections]) -> Indices
     background = len(samples[0].labelled)
     counts = np.zeros((background + 1, background + 1), np.int64)
     for sample, its in zip(samples, found, strict=True):
-        sure = _covered(sample, its.where(its.scores >= DISPLAY_CONFIDENCE))
+        sure = covered(sample, its.where(its.scores >= DISPLAY_CONFIDENCE))
         matched = match(sample, sure, within_class=False)
         np.add.at(counts, (np.append(sample.classes, background)[matched], sure.classes), 1)
         np.add.at(counts[:, background], np.delete(sample.classes, matched[matched >= 0]), 1)
@@ -114,7 +114,7 @@ def concentration(heat: Pixels, edges: Floats) -> float:
     return 100 * float(heat[inside].mean()) if inside.any() else np.nan
 
 
-def _covered(sample: Sample, found: Detections) -> Detections:
+def covered(sample: Sample, found: Detections) -> Detections:
     return found.where(np.array(sample.labelled)[found.classes])
 
 

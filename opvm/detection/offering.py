@@ -1,7 +1,10 @@
-"""Pairs to detect in: a dataset's, or raw photos, which are registered first."""
+"""Pairs to detect in: a dataset's, or raw photos, which are registered first; and a source's recordings."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +12,12 @@ from opvm.arrays import Pixels
 from opvm.dataset.layout import safe_name
 from opvm.dataset.reading import Dataset
 from opvm.errors import BadFileError, OpvmError
+from opvm.flights.consecutive import LARGEST_THERMAL_PIXELS
+from opvm.flights.footage import Footage
+from opvm.flights.names import Spectrum
 from opvm.flights.pairing import Found, PhotoPair
+from opvm.flights.recordings import Clip, Recording, pair_clips, place_of
+from opvm.flights.video import Video
 from opvm.imaging.stills import read_thermal, read_visible
 from opvm.parallel import in_parallel
 from opvm.progress import Progress
@@ -25,6 +33,7 @@ class Offered:
     read: Callable[[], tuple[Pixels, Pixels]]  # both pictures on one pixel grid
     framing: Framing | None = None  # of a raw pair
     doubt: str = ""  # why its registration did not pass
+    facts: Mapping[str, float] = field(default_factory=dict)  # of a video's frames: their numbers and times
 
 
 def dataset_pairs(data: Dataset, split: str | None) -> list[Offered]:
@@ -44,7 +53,6 @@ def dataset_pairs(data: Dataset, split: str | None) -> list[Offered]:
 def registered_pairs(found: Found, progress: Progress) -> tuple[list[Offered], dict[str, str]]:
     """The photo pairs that could be registered, and the other files with the reason for each."""
     left_out = {str(one.path): one.reason for one in found.left_out if one.kind != "spare"}
-    left_out |= dict.fromkeys(map(str, found.videos), "it is a video, which `opvm build` turns into pairs")
     photos = []
     for photo, fault in zip(found.photos, in_parallel(_fault_of, found.photos), strict=True):
         if fault:
@@ -52,22 +60,57 @@ def registered_pairs(found: Found, progress: Progress) -> tuple[list[Offered], d
         else:
             photos.append(photo)
     results = register_rig([(photo.rgb, photo.ir) for photo in photos], progress=progress) if photos else []
-    offered: dict[str, Offered] = {}
+    offered: list[Offered] = []
+    taken: set[str] = set()
     for place, (photo, result) in enumerate(zip(photos, results, strict=True), 1):
         framing = frame(result.transform) if result.transform and result.verdict != "reject" else None
         if framing is None:
             left_out[str(photo.rgb)] = f"it could not be registered: {result.reason or 'the views barely overlap'}"
             continue
-        name = safe_name(photo.name) or "pair"
-        while name.lower() in offered:
-            name += f"-{place}"
-        offered[name.lower()] = Offered(
-            name, photo.rgb, photo.ir, partial(_framed, photo, framing), framing, result.reason
-        )
-    if not offered:
-        cause = next((f"{path}: {reason}" for path, reason in left_out.items()), "No photos were found")
-        raise OpvmError(f"{cause}. No pair is left to detect in. Give a dataset, or photos that `opvm register` takes.")
-    return list(offered.values()), left_out
+        name = unused_name(photo.name, taken, place)
+        offered.append(Offered(name, photo.rgb, photo.ir, partial(_framed, photo, framing), framing, result.reason))
+    return offered, left_out
+
+
+def unused_name(stem: str, taken: set[str], place: int) -> str:
+    """Safe as a file name, and from now on taken."""
+    name = safe_name(stem) or "pair"
+    while name.lower() in taken:
+        name += f"-{place}"
+    taken.add(name.lower())
+    return name
+
+
+def open_recordings(
+    videos: Iterable[Path], ir: Path | None, stack: ExitStack
+) -> tuple[list[Recording], dict[str, str]]:
+    """The videos that go together, and the others with the reason for each. `ir` is, or holds, the thermal ones."""
+    places: dict[Path, list[Clip]] = defaultdict(list)
+    left_out = {}
+    for path in videos:
+        try:
+            footage = stack.enter_context(closing(Video(path)))
+        except BadFileError as error:
+            left_out[str(path)] = f"{error.cause}. {error.remedy}"
+            continue
+        spectrum: Spectrum | None = ("thermal" if path.is_relative_to(ir) else "visible") if ir else None
+        places[ir or place_of(path)].append(Clip(footage, spectrum))
+    recordings = []
+    for clips in places.values():
+        if [clip.spectrum for clip in clips] == ["visible", "thermal"]:
+            _refuse_swapped(clips[0].footage, clips[1].footage)
+            recordings.append(Recording(clips[0], clips[1], 0.0))
+        else:
+            paired, others = pair_clips(clips)
+            recordings += paired
+            left_out |= {str(one.path): one.reason for one in others if one.kind != "spare"}
+    return recordings, left_out
+
+
+def _refuse_swapped(rgb: Footage, ir: Footage) -> None:
+    is_larger, is_huge = (math.prod(ir.size_wh) > pixels for pixels in (math.prod(rgb.size_wh), LARGEST_THERMAL_PIXELS))
+    if is_larger and (is_huge or rgb.palette.name == "grey" != ir.palette.name):
+        raise OpvmError(f"{ir.path} looks visible and {rgb.path} thermal. Swap --rgb and --ir.")
 
 
 def _fault_of(photo: PhotoPair) -> BadFileError | None:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from opvm.detection.evaluating import Evaluation
     from opvm.detection.metrics import Scores
 
+_SHOWN = 5
 SPLIT = click.Choice(["train", "val", "test"])
 device_option = click.option("--device", help="cpu, cuda or cuda:N. [default: a GPU if there is one]")
 imgsz_option = click.option("--imgsz", type=click.IntRange(64, 4096), help="[default: as in training]")
@@ -20,6 +21,13 @@ imgsz_option = click.option("--imgsz", type=click.IntRange(64, 4096), help="[def
 @click.argument("dataset", type=EXISTING, required=False)
 @click.option("--split", type=SPLIT, help="[default: test, or val if there is no test]")
 @click.option("-o", "--output", type=PATH, metavar="DIR", help="For the charts. [default: RUN/eval-SPLIT]")
+@click.option(
+    "--shift-pairs",
+    type=click.IntRange(0),
+    default=500,
+    show_default=True,
+    help="The most pairs to score again with the thermal picture shifted by 1, 2, 4 and 8 px. 0 skips that.",
+)
 @imgsz_option
 @device_option
 @json_option
@@ -42,8 +50,18 @@ def described(done: "Evaluation") -> Iterator[str]:
         figures = f"{its.precision:8.3f}{its.recall:8.3f}{its.map50:8.3f}{its.map50_95:10.3f}"
         yield f"  {name:{width}}{its.boxes:9,}{figures if its.boxes else ''}"
     yield f"P and R are at confidence {done.confidence:.3f}. Target concentration: {done.target_concentration:.1f}%."
+    if shifts := done.thermal_shift:
+        yield f"With the thermal picture shifted, on {counted(shifts[0].pairs, 'pair')}:"
+        yield f"  {'thermal px':10}" + "".join(f"{row.shift_px:8}" for row in shifts)
+        yield f"  {'mAP50':10}" + "".join(f"{row.map50:8.3f}" for row in shifts)
+        yield f"  {'mAP50:95':10}" + "".join(f"{row.map50_95:8.3f}" for row in shifts)
+    if done.disagreements:
+        yield f"The model and the labels disagree on {counted(done.disagreeing_pairs, 'pair')}, most on:"
+        for one in done.disagreements[:_SHOWN]:
+            counts = {"missed": one.missed, "extra": one.extra, "of another class": one.wrong_class}
+            yield f"  {one.id}: {', '.join(f'{count:,} {kind}' for kind, count in counts.items() if count)}"
     if done.unknown_classes:
         yield f"Not scored, as the model does not know them: {', '.join(done.unknown_classes)}."
     if done.split != "test":
         yield f"These are {done.split} pairs, which steer training. Scores on new ground need a test split."
-    yield f"The curves, the confusion matrix and the heat maps are in {done.output}."
+    yield f"The curves, the confusion matrix, the heat maps and all disagreements are in {done.output}."

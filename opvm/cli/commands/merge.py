@@ -82,6 +82,7 @@ def _describe_read(read: "Read") -> str:
         "corrected in review": read.corrections,
         "in place of earlier labels": read.replaced,
         "untouched": read.untouched,
+        "just as the model suggested, so no vote": read.suggestions,
         "empty on a black visible picture, so no vote": read.blind,
     }
     remarks = "".join(f"; {count:,} {remark}" for remark, count in counts.items() if count)

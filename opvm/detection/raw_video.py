@@ -1,0 +1,216 @@
+"""A raw pair of videos as a stream of registered pairs, one for each visible frame."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+
+import numpy as np
+
+from opvm.arrays import Complexes, Floats, Indices, Pixels, Size
+from opvm.calibration.rig_file import Calibration
+from opvm.detection.offering import Offered
+from opvm.errors import BadFileError, OpvmError
+from opvm.flights.footage import Footage, Frame, nearest_in
+from opvm.flights.moments import FARTHEST_APART_S, Moment, choose_moments
+from opvm.flights.recordings import Recording
+from opvm.flights.scene_sync import PointMap
+from opvm.flights.syncing import SURE_S, find_timing
+from opvm.flights.thermal_trace import ThermalTrace, trace
+from opvm.flights.timing import Timing
+from opvm.imaging.stretch import Levels, levels_of, steady_levels, stretch
+from opvm.imaging.thermal import thermal_from_array
+from opvm.progress import Progress
+from opvm.registration.calibrated import calibrated_transform, is_of_pair
+from opvm.registration.framing import Framing, frame
+from opvm.registration.pictures import register, views_of
+from opvm.registration.rig import Rig, lent_rig
+from opvm.registration.surveying import Shot
+from opvm.registration.transform import Transform
+from opvm.registration.verdicts import PAIRS_TO_VOUCH, Registration, register_shots
+from opvm.registration.views import Views
+
+_LEAST_MOMENTS = 8  # that a short recording is registered at; a longer one, once a second
+_FROZEN = "the thermal picture is frozen"
+_UNTIMED = "the time offset is not known well enough, and the picture moves"
+
+
+@dataclass(frozen=True, eq=False)
+class Synced:
+    """A recording whose clocks are aligned."""
+
+    rgb: Footage
+    thermal: ThermalTrace
+    timing: Timing
+
+    @property
+    def ir(self) -> Footage:
+        return self.thermal.footage
+
+    @cached_property
+    def moments(self) -> list[Moment]:
+        """Where it is registered."""
+        per_second = max(_LEAST_MOMENTS / self.rgb.duration_s, 1)
+        chosen = choose_moments(self.rgb, self.thermal, self.timing, per_second, min_new_view=1)
+        return [moment for moment in chosen if not moment.is_frozen]
+
+    def frames(self, per_second: float | None) -> Indices:
+        """The visible frames that the thermal camera covers."""
+        times_s, reach_s = self.timing.to_ir(self.rgb.times_s), self.ir.frame_s / 2
+        shared = np.flatnonzero((times_s >= self.ir.times_s[0] - reach_s) & (times_s <= self.ir.times_s[-1] + reach_s))
+        if per_second is None or per_second * self.rgb.frame_s >= 1:
+            return shared
+        since_s = self.rgb.times_s[shared] - self.rgb.times_s[shared[:1]] + self.rgb.frame_s / 2
+        return shared[np.unique(np.floor(since_s * per_second), return_index=True)[1]]
+
+    def lags_px(self, rgb_frames: Indices, ir_frames: Indices) -> Complexes:
+        """How far the thermal picture moves between its own exposure and the visible one."""
+        wanted_s, exposed_s = self.timing.to_ir(self.rgb.times_s[rgb_frames]), self.ir.times_s[ir_frames]
+        return np.asarray(self.thermal.velocities((wanted_s + exposed_s) / 2) * (wanted_s - exposed_s))
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """A moment that was registered. The frames around it follow it."""
+
+    time_s: float  # on the visible clock
+    transform: Transform  # for exposures at the same instant
+    framing: Framing  # its rig's, so that the picture stays steady
+    levels: Levels | None
+    doubt: str
+
+
+def synced(recording: Recording, offset_s: float | None, progress: Progress) -> Synced:
+    """`offset_s` is how much later the thermal file starts, if the user knows."""
+    rgb, ir = recording.rgb.footage, recording.ir.footage
+    thermal, first_gap_s = trace(ir, progress), float(rgb.times_s[0] - ir.times_s[0])
+    if offset_s is not None:
+        return Synced(rgb, thermal, Timing(offset_s + recording.sequel_shift_s + first_gap_s, 1, "given", 0))
+    progress("Aligning the clocks", 0, 1)
+    guess = Timing(recording.offset_s + first_gap_s)
+
+    def rough_map(ir_times_s: Floats) -> PointMap | None:
+        rough = Synced(rgb, thermal, guess)
+        for numbers in zip(
+            rgb.nearest(guess.to_rgb(ir_times_s)).tolist(), ir.nearest(ir_times_s).tolist(), strict=True
+        ):
+            if (pictures := _pictures(rough, *numbers)) and (found := register(*pictures)).verdict != "reject":
+                return found.ir_to_rgb
+        return None
+
+    return Synced(rgb, thermal, find_timing(rgb, thermal, guess, [], rough_map))
+
+
+def anchors_of(
+    recordings: Sequence[Synced], calibration: Calibration | None, progress: Progress
+) -> list[list[Anchor] | str]:
+    """For each recording its anchors, or why it has none. They are solved together, so a dark one gets the rig too."""
+    levels: dict[tuple[Synced, Moment], Levels] = {}
+
+    def load(one: Synced, moment: Moment) -> Views | None:
+        if (pictures := _pictures(one, moment.rgb_frame, moment.ir_frame)) is None:
+            return None
+        if pictures[1].dtype != np.uint8:
+            levels[one, moment] = levels_of(pictures[1])
+        return views_of(pictures[0], thermal_from_array(pictures[1]))
+
+    calibrated = cache(partial(_calibrated_rig, calibration))
+
+    def lent(views: Views) -> Rig | None:
+        return calibrated(views.ir_size_wh, views.rgb_size_wh)
+
+    shots = [Shot(partial(load, one, at), one.rgb.serial, lent) for one in recordings for at in one.moments]
+    results = iter(register_shots(shots, progress) if shots else [])
+    return [
+        _anchors(one, [next(results) for _ in one.moments], [levels.get((one, at)) for at in one.moments])
+        for one in recordings
+    ]
+
+
+def video_pairs(one: Synced, anchors: Sequence[Anchor], frames: Indices, name: str) -> Iterator[Offered]:
+    """Decodes as it goes. A frame that cannot be decoded is passed over."""
+    times_s = one.rgb.times_s[frames]
+    partners = one.thermal.nearest_new(one.timing.to_ir(times_s))
+    lags_px, anchor_times_s = one.lags_px(frames, partners), np.array([anchor.time_s for anchor in anchors])
+    nearest = nearest_in(anchor_times_s, times_s)
+    apart_s = abs(one.timing.to_rgb(one.ir.times_s[partners]) - times_s)
+    # A slow sensor's step is several frames.
+    usual_step_s = np.median(np.diff(one.ir.times_s[one.thermal.new_frames], append=one.ir.times_s[-1]))
+    known_levels = np.array([anchor.levels for anchor in anchors if anchor.levels])
+    thermal_frames = one.ir.read(np.unique(partners).tolist())
+    thermal: tuple[int, Frame] | None = next(thermal_frames, None)
+    for number, visible in one.rgb.read(frames.tolist()):
+        place = int(np.searchsorted(frames, number))
+        while thermal and thermal[0] < partners[place]:
+            thermal = next(thermal_frames, None)
+        if thermal is None or thermal[0] != partners[place]:
+            continue
+        # One thread converts, since a thermal frame may serve several visible ones.
+        rgb, values = visible.rgb(), one.ir.thermal(thermal[1])
+        anchor, ir_time_s = anchors[nearest[place]], float(one.ir.times_s[thermal[0]])
+        if (rgb.shape[1::-1], values.shape[::-1]) != (anchor.transform.rgb_size_wh, anchor.transform.ir_size_wh):
+            continue
+        if len(known_levels):
+            low, high = (float(np.interp(times_s[place], anchor_times_s, level)) for level in known_levels.T)
+            values = stretch(values, (low, high))
+        framing = replace(anchor.framing, transform=anchor.transform.shifted(complex(lags_px[place])))
+        error_s = one.timing.error_at(ir_time_s)
+        doubt = _FROZEN if apart_s[place] > max(usual_step_s, FARTHEST_APART_S) else anchor.doubt
+        doubt = doubt or _UNTIMED * (error_s > SURE_S and one.thermal.is_lively(ir_time_s, 2 * error_s + 0.2))
+        facts = {
+            "rgb_frame": number,
+            "ir_frame": thermal[0],
+            "rgb_time_s": round(float(times_s[place]), 6),
+            "ir_time_s": round(ir_time_s, 6),
+        }
+        read = partial(_framed, framing, rgb, values)
+        yield Offered(f"{name}_{number:06d}", one.rgb.path, one.ir.path, read, framing, doubt, facts)
+
+
+def _framed(framing: Framing, rgb: Pixels, ir: Pixels) -> tuple[Pixels, Pixels]:
+    return framing.visible(rgb), framing.thermal(ir)
+
+
+def _pictures(one: Synced, rgb_frame: int, ir_frame: int) -> tuple[Pixels, Pixels] | None:
+    try:
+        return one.rgb.frame(rgb_frame).grey(), one.ir.thermal(one.ir.frame(ir_frame))
+    except BadFileError:
+        return None
+
+
+def _calibrated_rig(calibration: Calibration | None, ir_size_wh: Size, rgb_size_wh: Size) -> Rig | None:
+    if calibration is None:
+        return None
+    if not is_of_pair(calibration):
+        raise OpvmError("The calibration is of the thermal camera alone. Calibrate the pair with --rgb.")
+    scaled = calibration.scaled_to(ir_size_wh, rgb_size_wh)
+    return lent_rig([calibrated_transform(scaled, rgb_size_wh)], [scaled.rig_error_px or 1], PAIRS_TO_VOUCH)
+
+
+def _anchors(one: Synced, results: Sequence[Registration], levels: Sequence[Levels | None]) -> list[Anchor] | str:
+    """A moment that was rejected takes the transform of the nearest one that was not, and says so."""
+    if not results:
+        return f"it has no live frame of {one.ir.path.name} beside it, at an offset of {one.timing.offset_s:g} s"
+    rgb_frames, ir_frames = np.array([(at.rgb_frame, at.ir_frame) for at in one.moments]).T
+    times_s, lags_px = one.rgb.times_s[rgb_frames], one.lags_px(rgb_frames, ir_frames)
+    steady = iter(steady_levels([its for its in levels if its]))
+    found: dict[int, Anchor] = {}
+    framings: dict[Rig | None, Framing | None] = {}
+    for place, result in enumerate(results):
+        own_levels = next(steady) if levels[place] else None
+        if result.verdict == "reject" or result.transform is None:
+            continue
+        # A pair's own tie points include the camera's motion between its two exposures.
+        transform = result.transform.shifted(-complex(lags_px[place]) * bool(result.tie_points))
+        if result.rig is None or result.rig not in framings:
+            framings[result.rig] = frame(result.rig.transform if result.rig else transform)
+        if framing := framings[result.rig]:
+            found[place] = Anchor(float(times_s[place]), transform, framing, own_levels, result.reason)
+    if not found:
+        remedy = ". Give a calibration of the two cameras with --calib" * any(result.needs_rig for result in results)
+        return f"it could not be registered: {results[len(results) // 2].reason or 'the views barely overlap'}{remedy}"
+    usable = np.array(list(found))
+    nearest = usable[nearest_in(times_s[usable], times_s)].tolist()
+    return [
+        found.get(place) or replace(found[nearest[place]], time_s=float(times_s[place]), doubt=result.reason)
+        for place, result in enumerate(results)
+    ]
