@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from opvm import limits
 from opvm.arrays import Floats
 from opvm.errors import BadFileError
-
-MAX_TEXT_BYTES = 128 * 2**20
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
@@ -57,8 +56,7 @@ def read_sheet(path: Path | str, *headers: Sequence[str], optional: Collection[s
     Only those columns and the `optional` ones are kept. Empty rows, notes and repeats of the header are left out.
     """
     path = Path(path)
-    text = read_text(path)
-    lines = text.split("\n")
+    lines = limits.split_lines(read_text(path), path)
     header_line, delimiter, keys = _find_header(path, lines, headers)
     needed = {_key(name) for header in headers for name in header}
     if twice := sorted(key for key in needed if keys.count(key) > 1):
@@ -81,23 +79,22 @@ def read_sheet(path: Path | str, *headers: Sequence[str], optional: Collection[s
 def read_text(path: Path) -> str:
     """A text file of a size that is safe to hold in memory."""
     try:
-        check_size(path, MAX_TEXT_BYTES)
+        check_size(path, limits.TEXT_LOG_BYTES)
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise BadFileError(path, f"it cannot be read ({error.strerror})", "Check the path") from error
     if "\0" in text[:100]:
         raise BadFileError(path, "it is not UTF-8 text", "If it is a text file, save it as UTF-8")
+    limits.LINES.check(text.count("\n"), path)
     return text
 
 
-def check_size(path: Path, limit_bytes: int) -> None:
+def check_size(path: Path, limit: limits.Limit) -> None:
     """Refuses a file that is empty or over the limit, without reading it."""
     size = path.stat().st_size
     if size == 0:
         raise BadFileError(path, "it is empty", "Copy it again from the original")
-    if size > limit_bytes:
-        cause = f"it is {math.ceil(size / 2**20)} MiB, and the limit for its kind is {limit_bytes >> 20} MiB"
-        raise BadFileError(path, cause, "Cut it down to the part that is needed")
+    limit.check(size, path)
 
 
 def _key(name: str) -> str:

@@ -1,24 +1,27 @@
 """YAML files, checked against a model, with errors that name the line or the key."""
 
+import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from opvm import limits
 from opvm.errors import BadFileError
 
 Model = TypeVar("Model", bound=BaseModel)
 
-MAX_BYTES = 16 << 20
-MAX_DEPTH = 32
+_NUMBER = re.compile(r"[-+]?\d[\da-fA-Fx_:.]*")
+# PyYAML lets these out for a value that is not what its form or its tag says, as in 2024-13-01 or `!!int ""`.
+_BAD_VALUE = (ValueError, LookupError, AttributeError, OverflowError, TypeError)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def read_yaml(path: Path) -> Any:
-    if path.stat().st_size > MAX_BYTES:
-        raise BadFileError(path, f"it is larger than {MAX_BYTES >> 20} MiB", "Check that it is the right file")
+    limits.YAML_BYTES.check(path.stat().st_size, path)
     return parse_yaml(path.read_bytes(), path)
 
 
@@ -26,7 +29,7 @@ def parse_yaml(data: bytes, path: Path) -> Any:
     try:
         _refuse_blow_ups(data, path)
         return yaml.load(data, _LOADER)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, *_BAD_VALUE) as error:
         cause = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
         raise BadFileError(path, f"it is not valid YAML ({cause})", "Correct it, and save it as UTF-8") from error
 
@@ -44,12 +47,52 @@ def to_yaml(content: Any) -> str:
     return yaml.dump(content, Dumper=dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
 
 
+@dataclass(slots=True)
+class _Extent:
+    """Of a value with its aliases written out."""
+
+    anchor: str | None = None
+    values: int = 1
+    characters: int = 0
+    depth: int = 0
+
+
 def _refuse_blow_ups(data: bytes, path: Path) -> None:
-    """Deep nesting overflows the loader's stack, and aliases of aliases multiply without bound."""
-    depth = aliases = 0
+    """Deep nesting overflows the loader's stack, and aliases of aliases multiply whatever is done with the content."""
+    unfinished = [_Extent()]
+    anchored: dict[str | None, _Extent] = {}
+    values = characters = 0
     for event in yaml.parse(data, _LOADER):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        aliases += isinstance(event, yaml.AliasEvent)
-        if depth > MAX_DEPTH or aliases > MAX_DEPTH:
-            cause = f"it has more than {MAX_DEPTH} levels of nesting, or as many aliases"
-            raise BadFileError(path, cause, "Check that it is the right file")
+        if isinstance(event, yaml.CollectionEndEvent):
+            extent = unfinished.pop()
+            extent.values, extent.characters = values - extent.values, characters - extent.characters
+            extent.depth += 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append(_Extent(event.anchor, values, characters))  # the totals so far, until it ends
+            limits.YAML_DEPTH.check(len(unfinished) - 1, path)
+            values += 1
+            continue
+        elif isinstance(event, yaml.ScalarEvent | yaml.AliasEvent):
+            extent = _extent_of(event, anchored, unfinished, path)
+            values, characters = values + extent.values, characters + extent.characters
+        else:
+            continue
+        if extent.anchor:
+            anchored[extent.anchor] = extent
+        unfinished[-1].depth = max(unfinished[-1].depth, extent.depth)
+        limits.YAML_DEPTH.check(len(unfinished) - 1 + extent.depth, path)
+        limits.YAML_VALUES.check(values, path)
+        limits.YAML_BYTES.check(characters, path)
+
+
+def _extent_of(
+    event: yaml.ScalarEvent | yaml.AliasEvent, anchored: dict[str | None, _Extent], around: list[_Extent], path: Path
+) -> _Extent:
+    if isinstance(event, yaml.AliasEvent):
+        if any(event.anchor == outer.anchor for outer in around):  # it contains itself
+            raise limits.YAML_DEPTH.refusal(path)
+        return anchored.get(event.anchor) or _Extent()
+    # Long whole numbers take quadratic time to convert.
+    if len(event.value) > limits.YAML_DIGITS.most and (event.tag or not event.style) and _NUMBER.fullmatch(event.value):
+        raise limits.YAML_DIGITS.refusal(path)
+    return _Extent(event.anchor, 1, len(event.value))

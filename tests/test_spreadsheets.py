@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opvm.errors import BadFileError
-from opvm.spreadsheets import MAX_TEXT_BYTES, read_sheet
+from opvm.spreadsheets import read_sheet
 
 
 def sheet_of(folder, content, **options):
@@ -76,8 +76,8 @@ def test_optional_columns_and_blanks(tmp_path):
 
 def test_a_huge_file_is_refused(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as sparse:
-        sparse.truncate(MAX_TEXT_BYTES + 1)
-    with pytest.raises(BadFileError, match="limit for its kind is 128 MiB"):
+        sparse.truncate(128 * 2**20 + 1)
+    with pytest.raises(BadFileError, match="limit of 128 MiB"):
         read_sheet(tmp_path / "huge.csv", ["x"])
 
 

@@ -12,7 +12,7 @@ from opvm.adapters.offers import Choices, Labelling, Offer, Published, Side
 from opvm.adapters.public import numbered, own_classes, pair_frames, refuse_unlisted, require_pairs
 from opvm.adapters.split_lists import apply_lists
 from opvm.adapters.tree import read_tree
-from opvm.arrays import Size
+from opvm.arrays import Floats, Indices, Size
 from opvm.errors import BadFileError
 from opvm.labels.boxes import ImageLabels, in_crop
 
@@ -74,16 +74,16 @@ def _chosen(side: Side, ir: Labelling | None, rgb: Labelling | None) -> Labellin
 
 def _read_union(infrared: Labelling, visible: Labelling, size_wh: Size) -> ImageLabels:
     """A vehicle that both have is taken from the infrared labels, whatever class the visible ones give it."""
-    from scipy.optimize import linear_sum_assignment
-
-    from opvm.labels.matching import overlaps
+    from opvm.labels.matching import best_pairs, overlaps
 
     ir, rgb = infrared.read(size_wh), visible.read(size_wh)
     edges = [np.reshape([box.edges() for box in labels.boxes], (-1, 4)) for labels in (rgb, ir)]
-    places = np.indices((len(rgb.boxes), len(ir.boxes)))
-    overlap = overlaps(edges[0][places[0].ravel()], edges[1][places[1].ravel()]).reshape(places[0].shape)
-    rows, columns = linear_sum_assignment(np.where(overlap >= _SAME_VEHICLE, -overlap, 0))
-    matched = set(rows[overlap[rows, columns] >= _SAME_VEHICLE].tolist())
+
+    def gain_of(rows: Indices, columns: Indices) -> Floats:
+        overlap = overlaps(edges[0][rows], edges[1][columns])
+        return np.where(overlap >= _SAME_VEHICLE, overlap, 0)
+
+    matched = set(best_pairs(edges[0], edges[1], gain_of)[0].tolist())
     others = [box for place, box in enumerate(rgb.boxes) if place not in matched]
     return ImageLabels(ir.image, ir.boxes + others, ir.size_wh, ir.bad_rows + rgb.bad_rows)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from opvm import limits
 from opvm.adapters.label_finding import LabelFinder
 from opvm.adapters.offers import Choices, Labelling, Offer, OfferedPair, Published
 from opvm.adapters.public import named_in, no_pairs, numbered, own_classes, pair_frames
@@ -15,7 +16,7 @@ from opvm.flights.pairing import LeftOut
 from opvm.imaging.stills import IMAGE_SUFFIXES
 from opvm.labels.boxes import ImageLabels
 from opvm.labels.coco import parse_coco, read_coco
-from opvm.labels.files import MAX_SET_FILE_BYTES, parse_json, read_bytes
+from opvm.labels.files import parse_json, read_bytes
 
 TERMS = "FLIR's own agreement, reported as non-commercial and against re-hosting. Read it before you pass the data on."
 
@@ -26,7 +27,7 @@ _IDS_OF_2018 = {1: "person", 2: "bicycle", 3: "car", 17: "dog", 18: "dog", 91: "
 # The published frames less those that have no RGB image; the boxes are those of all frames.
 _V1_PUBLISHED = {"train": Published(8_363, 67_844), "val": Published(1_257, 11_696), "test": Published(4_195, 37_183)}
 
-_V2_NAME = re.compile(r"video-([^-]+)-frame-(\d+)-[^-]+")
+_V2_NAME = re.compile(r"video-([^-]+)-frame-(\d{1,18})-[^-]+")
 _V2_MAP = "rgb_to_thermal_vid_map.json"
 _V2_CLASSES = (
     *("person", "bike", "car", "motor", "bus", "train", "truck", "light", "hydrant", "sign", "dog", "deer"),
@@ -143,7 +144,7 @@ def _v1_labels(entry: Entry, choices: Choices) -> Iterator[ImageLabels]:
                 (_IDS_OF_2018.get(int(one["category_id"]), f"id {one['category_id']}"), one["bbox"])
                 for one in content["annotation"]
             ]
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise BadFileError(entry.path, "it is not one of FLIR's label files", "Unpack it again") from error
         yield _thermal_labels(entry.name, found, entry.path)
 
@@ -193,4 +194,4 @@ def _read_map(path: Path) -> dict[str, str]:
 
 
 def _read_json(path: Path) -> Any:
-    return parse_json(read_bytes(path, MAX_SET_FILE_BYTES), path)
+    return parse_json(read_bytes(path, limits.SET_LABEL_BYTES), path)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PureWindowsPath
 
+from opvm import limits
 from opvm.adapters.offers import Choices, Labelling, OfferedPair, Side
 from opvm.adapters.split_lists import Key
 from opvm.adapters.tree import Entry, Folder, Tree, describe_folder, read_tree, split_named
@@ -15,14 +16,14 @@ from opvm.errors import BadFileError, OpvmError
 from opvm.flights.names import parse_name
 from opvm.flights.pairing import LeftOut
 from opvm.labels.boxes import ImageLabels
-from opvm.labels.class_lists import CLASS_LIST_NAMES, MAX_CLASSES, find_class_list, read_class_list
+from opvm.labels.class_lists import CLASS_LIST_NAMES, find_class_list, read_class_list
 from opvm.labels.coco import is_coco, parse_coco
 from opvm.labels.dota import is_dota, read_dota
-from opvm.labels.files import MAX_SET_FILE_BYTES, parse_json, read_bytes
+from opvm.labels.files import parse_json, read_bytes
 from opvm.labels.voc import read_voc
 from opvm.labels.yolo import UNLISTED_ID, read_yolo
 
-NUMBERED = [str(number) for number in range(MAX_CLASSES)]  # the classes of YOLO files that come with no list
+NUMBERED = list(map(str, range(limits.CLASSES.most)))  # the classes of YOLO files that come with no list
 
 _SIDES: dict[str | None, Side] = {"visible": "rgb", "thermal": "ir", None: "both"}
 _FORMATS = (".xml", ".txt", ".json")  # the first counts, where a pair has several
@@ -64,10 +65,14 @@ class LabelFinder:
         for pair, key in zip(pairs, keys, strict=True):
             namesakes[key].append(pair)
         found: list[Labelling | None] = []
+        shared_out: dict[tuple[str, str], dict[Path, list[_Candidate]]] = {}
         for pair, key in zip(pairs, keys, strict=True):
-            candidates = self._by_key.get(key) or self._by_key.get(self._key(pair.ir.stem) or "", [])
+            label_key = key if self._by_key.get(key) else self._key(pair.ir.stem) or ""
+            candidates = self._by_key.get(label_key, [])
             if len(candidates) > 1 or len(namesakes[key]) > 1:
-                candidates = [one for one in candidates if self._owner(one, namesakes[key]) is pair]
+                if (key, label_key) not in shared_out:
+                    shared_out[key, label_key] = self._by_owner(candidates, namesakes[key])
+                candidates = shared_out[key, label_key].get(pair.rgb, [])
             for candidate in candidates:
                 candidate.is_used = True
             found.append(self._labelling(self._best(candidates, pair, side)) if candidates else None)
@@ -93,7 +98,7 @@ class LabelFinder:
         files = list(filter(self._is_label_file, self._tree.files((".xml", ".txt"))))
         yield from (_Candidate(entry, entry.stem) for entry in files)
         for entry in () if files else self._tree.indexes(".json"):
-            data = read_bytes(entry.path, MAX_SET_FILE_BYTES)
+            data = read_bytes(entry.path, limits.SET_LABEL_BYTES)
             if b'"categories"' in data and is_coco(content := parse_json(data, entry.path)):
                 coco = parse_coco(content, entry.path)
                 self.classes |= dict.fromkeys(coco.classes)
@@ -108,19 +113,33 @@ class LabelFinder:
                         labels,
                     )
 
+    def _by_owner(self, candidates: list[_Candidate], namesakes: Sequence[OfferedPair]) -> dict[Path, list[_Candidate]]:
+        """By visible file. A pair in a folder of the same words wins, so the others seldom need comparing."""
+        by_words, owned = defaultdict(list), defaultdict(list)
+        for pair in namesakes:
+            by_words[self._place(pair).words].append(pair)
+        for candidate in candidates:
+            alike = [pair for pair in by_words[candidate.entry.folder.words] if self._likeness(candidate, pair)[0]]
+            if owner := self._owner(candidate, alike or namesakes):
+                owned[owner.rgb].append(candidate)
+        return owned
+
     def _owner(self, candidate: _Candidate, namesakes: Sequence[OfferedPair]) -> OfferedPair | None:
         scores = [self._likeness(candidate, pair) for pair in namesakes]
-        if scores.count(max(scores)) > 1:
-            tied = [str(pair.rgb) for pair, score in zip(namesakes, scores, strict=True) if score == max(scores)]
+        if scores.count(best := max(scores)) > 1:
+            tied = [str(pair.rgb) for pair, score in zip(namesakes, scores, strict=True) if score == best]
             cause = f"it fits both {tied[0]} and {tied[1]}"
             raise BadFileError(candidate.entry.path, cause, "Keep the labels in folders named like the images'")
-        return namesakes[scores.index(max(scores))] if max(scores)[0] else None
+        return namesakes[scores.index(best)] if best[0] else None
 
-    def _likeness(self, candidate: _Candidate, pair: OfferedPair) -> tuple[bool, int, bool]:
+    def _place(self, pair: OfferedPair) -> Folder:
         if (parent := pair.rgb.parent) not in self._places:
             root = self._source.root
             self._places[parent] = describe_folder(parent, root if parent.is_relative_to(root) else parent.parent)
-        theirs, ours = candidate.entry.folder, self._places[parent]
+        return self._places[parent]
+
+    def _likeness(self, candidate: _Candidate, pair: OfferedPair) -> tuple[bool, int, bool]:
+        theirs, ours = candidate.entry.folder, self._place(pair)
         split = ours.split or pair.split
         return theirs.split in (None, split) or not split, -len(theirs.words ^ ours.words), theirs.split == split
 
@@ -131,8 +150,9 @@ class LabelFinder:
             (self._likeness(one, pair)[:2], one.side == side, one.side == "both", -_FORMATS.index(one.entry.suffix))
             for one in candidates
         ]
-        best = [one for one, rank in zip(candidates, ranks, strict=True) if rank == max(ranks)]
-        if len({one.entry.path.read_bytes() if one.labels is None else repr(one.labels.boxes) for one in best}) > 1:
+        top = max(ranks)
+        best = [one for one, rank in zip(candidates, ranks, strict=True) if rank == top]
+        if len({read_bytes(one.entry.path) if one.labels is None else repr(one.labels.boxes) for one in best}) > 1:
             raise OpvmError(
                 f"{best[0].entry.path} and {best[1].entry.path} both label {pair.name}. Choose a folder with "
                 "--labels, or import without them (--no-labels) and join them with `opvm merge`."

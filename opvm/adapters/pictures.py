@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from opvm import limits
 from opvm.adapters.offers import Crops
 from opvm.arrays import Pixels, Size
 from opvm.dataset.sources import Seen
@@ -20,8 +21,6 @@ from opvm.imaging.radiometric import has_measurements
 from opvm.imaging.resizing import resized
 from opvm.imaging.stills import read_thermal, read_visible
 from opvm.imaging.vetting import JPEG_START, PNG_START, vet
-
-MAX_FILE_BYTES = 1 << 30
 
 _DIGESTED_WHOLE = 32 << 20
 _FLIGHT_COLUMNS = ("taken_at", "lat", "lon", "height_m", "gimbal_yaw", "gimbal_pitch", "gimbal_roll")
@@ -57,8 +56,7 @@ class Converted:
 def read_original(path: Path) -> Original:
     with naming_faults(path), io.FileIO(path) as stream:
         stat = os.fstat(stream.fileno())
-        if stat.st_size > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 30} GiB")
+        limits.PICTURE_BYTES.check(stat.st_size, path)
         data = stream.readall()
     digest = digest_of(data) if len(data) <= _DIGESTED_WHOLE else file_digest(path)
     return Original(path, data, Seen(digest, stat.st_size, stat.st_mtime_ns))

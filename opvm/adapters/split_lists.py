@@ -1,15 +1,15 @@
 """Lists of the images in each split: train.txt, val.txt and test.txt, and names like them."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from opvm.adapters.offers import OfferedPair
 from opvm.adapters.tree import Tree, read_tree, split_named
 from opvm.errors import BadFileError, OpvmError
 from opvm.imaging.stills import IMAGE_SUFFIXES
-from opvm.labels.files import MAX_SET_FILE_BYTES, decode, read_bytes
+from opvm.labels.files import read_set_rows
 
 Key = Callable[[str], str | None]  # from a file's stem to what all the files of its pair share
 
@@ -29,15 +29,13 @@ def find_lists(tree: Tree, named: Path | None = None) -> dict[Path, str]:
     return lists
 
 
-def listed_paths(path: Path) -> list[list[str]]:
+def listed_paths(path: Path) -> Iterator[list[str]]:
     """Each line's folders and, last, its stem. Lines come as bare names, file names or paths of any system."""
-    found = []
-    for line in decode(read_bytes(path, MAX_SET_FILE_BYTES), path).splitlines():
+    for line in read_set_rows(path):
         *folders, name = line.strip().strip(',;"').strip().replace("\\", "/").split("/")
         stem, dot, extension = name.rpartition(".")
         if name and not name.startswith("#"):
-            found.append([*folders, stem if dot + extension.lower() in IMAGE_SUFFIXES else name])
-    return found
+            yield [*folders, stem if dot + extension.lower() in IMAGE_SUFFIXES else name]
 
 
 def split_by_lists(pairs: Sequence[OfferedPair], lists: Mapping[Path, str], key: Key) -> int:
@@ -46,10 +44,14 @@ def split_by_lists(pairs: Sequence[OfferedPair], lists: Mapping[Path, str], key:
     for pair in pairs if lists else ():
         for own in {key(pair.rgb.stem), key(pair.ir.stem)} - {None}:
             by_key[own].append(pair)
+    places: dict[str | None, dict[str, list[int]]] = {}
     claims: dict[Path, tuple[str, Path]] = {}
     for path, split in sorted(lists.items(), key=lambda item: item[1]):
         for *folders, stem in listed_paths(path):
-            if pair_ := _meant(by_key.get(key(stem), []), folders, stem, split, path):
+            namesakes = by_key.get(own := key(stem), [])
+            if len(namesakes) > 1 and own not in places:
+                places[own] = _places_by_folder(namesakes)
+            if pair_ := _meant(namesakes, places.get(own, {}), folders, stem, split, path):
                 earlier, where = claims.get(pair_.rgb, (split, path))
                 if earlier != split and "train" in (earlier, split):
                     raise OpvmError(
@@ -68,16 +70,28 @@ def apply_lists(pairs: Sequence[OfferedPair], tree: Tree, named: Path | None, ke
         raise BadFileError(named, "its lists name none of the images", f"Write a name a line, such as {pairs[0].name}")
 
 
+def _places_by_folder(namesakes: Sequence[OfferedPair]) -> dict[str, list[int]]:
+    """For each folder name that tells them apart, the namesakes that lie in it."""
+    places = defaultdict(list)
+    for place, pair in enumerate(namesakes):
+        for part in {part.lower() for part in (*pair.rgb.parts, *pair.ir.parts)}:
+            places[part].append(place)
+    return {part: its for part, its in places.items() if len(its) < len(namesakes)}
+
+
 def _meant(
-    namesakes: Sequence[OfferedPair], folders: Iterable[str], stem: str, split: str, path: Path
+    namesakes: Sequence[OfferedPair],
+    places: Mapping[str, list[int]],
+    folders: Iterable[str],
+    stem: str,
+    split: str,
+    path: Path,
 ) -> OfferedPair | None:
     if len(namesakes) <= 1:
         return namesakes[0] if namesakes else None
-    stated = {folder.lower() for folder in folders}
-    scores = [
-        (len(stated & {part.lower() for part in (*pair.rgb.parts, *pair.ir.parts)}), pair.split == split)
-        for pair in namesakes
-    ]
-    if scores.count(max(scores)) > 1:
+    shared = Counter(place for folder in {folder.lower() for folder in folders} for place in places.get(folder, ()))
+    scores = {place: (shared[place], namesakes[place].split == split) for place in shared or range(len(namesakes))}
+    best = max(scores, key=scores.__getitem__)
+    if list(scores.values()).count(scores[best]) > 1:
         raise BadFileError(path, f"several pairs are called {stem}", "Write each line as a path with its folders")
-    return namesakes[scores.index(max(scores))]
+    return namesakes[best]

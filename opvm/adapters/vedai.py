@@ -1,7 +1,7 @@
 """VEDAI: vehicles in aerial tiles of 512 or 1024 pixels, with near infrared, oriented boxes and ten folds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from opvm.arrays import Size
 from opvm.errors import BadFileError, OpvmError
 from opvm.flights.pairing import LeftOut
 from opvm.labels.boxes import BadRow, ImageLabels, NoBoxError, box_from_polygon, number
-from opvm.labels.files import MAX_SET_FILE_BYTES, decode, read_bytes
+from opvm.labels.files import read_rows, read_set_rows, within_limits
 from opvm.labels.yolo import split_row
 
 OPTIONS = ("size", "fold", "convention")
@@ -92,27 +92,27 @@ def offer(source: Path, choices: Choices) -> Offer:
 def read_table(path: Path, side: int) -> dict[str, ImageLabels]:
     """The file of all objects, by image: `id cx cy angle x1..x4 y1..y4 class contained occluded`."""
     images: dict[str, ImageLabels] = {}
-    for line_number, fields in _rows(path):
+    for line_number, fields in _rows(read_set_rows(path)):
         if not fields[0].isdecimal():
             raise BadFileError(path, f"line {line_number} does not start with an image's number", "Correct it")
         name = fields[0].zfill(8)
         labels = images.setdefault(name, ImageLabels(name))
         _add(labels, [*fields[1:4], *fields[12:], *fields[4:12]], (side, side), path, line_number)
-    return images
+    return {name: within_limits(labels, path) for name, labels in images.items()}
 
 
 def read_own_file(path: Path, side: int | None, size_wh: Size) -> ImageLabels:
     """One image's file: `cx cy angle class contained occluded x1..x4 y1..y4`."""
     labels = ImageLabels(path.name)
-    for line_number, fields in _rows(path):
+    for line_number, fields in _rows(read_rows(path)):
         _add(labels, fields, (side, side) if side else size_wh, path, line_number)
     return labels
 
 
-def _rows(path: Path) -> list[tuple[int, list[str]]]:
+def _rows(lines: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """Without empty lines and headings."""
-    rows = enumerate(map(split_row, decode(read_bytes(path, MAX_SET_FILE_BYTES), path).splitlines()), 1)
-    return [(line_number, fields) for line_number, fields in rows if fields and not fields[0][0].isalpha()]
+    rows = enumerate(map(split_row, lines), 1)
+    return ((line_number, fields) for line_number, fields in rows if fields and not fields[0][0].isalpha())
 
 
 def _add(labels: ImageLabels, fields: list[str], size_wh: Size, path: Path, line_number: int) -> None:
@@ -149,7 +149,10 @@ def _native_labels(tree: Tree, size: int) -> dict[str, tuple[Path | None, Labell
 def _is_native(entries: Sequence[Entry]) -> bool:
     """Five or nine columns are somebody's conversion to YOLO."""
     rows = (
-        fields for entry in entries if entry.suffix == ".txt" and _KEY(entry.stem) for _, fields in _rows(entry.path)
+        fields
+        for entry in entries
+        if entry.suffix == ".txt" and _KEY(entry.stem)
+        for _, fields in _rows(read_rows(entry.path))
     )
     return len(next(rows, ())) > 10
 

@@ -1,11 +1,13 @@
 """Finding the label files in what annotators send back, and reading each in its format."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from opvm.annotating.batches import SLIP_NAME, Batch, Sheet, Slip, file_digest
+from opvm import limits
+from opvm.annotating.batches import SLIP_NAME, Batch, Sheet, Slip, file_digest, read_slip
 from opvm.annotating.pair_names import Named, PairNames
 from opvm.dataset import layout
 from opvm.dataset.manifest import is_dataset
@@ -14,16 +16,14 @@ from opvm.labels.boxes import BadRow, ImageLabels
 from opvm.labels.class_lists import CLASS_LIST_NAMES, find_class_list, read_class_list
 from opvm.labels.coco import is_coco, parse_coco
 from opvm.labels.cvat import parse_cvat
-from opvm.labels.files import MAX_SET_FILE_BYTES, decode, parse_json, read_bytes
+from opvm.labels.files import decode, parse_json, read_bytes
 from opvm.labels.label_studio import is_label_studio, parse_label_studio
 from opvm.labels.voc import parse_voc
 from opvm.labels.yolo import parse_yolo
 from opvm.progress import Progress, counting
-from opvm.yaml_files import read_yaml, validated
-
-MAX_BOXES = 2000  # of one person in one image, as matching compares each with each
 
 _NO_LABELS = {*CLASS_LIST_NAMES, "train.txt", "val.txt", "valid.txt", "test.txt", "readme.txt"}
+_VERIFIED = re.compile(rb"<annotation\s[^<>]*\bverified=[\"']yes")
 _LEVELS_ABOVE = 2  # as from labels/train to its data.yaml
 
 
@@ -49,6 +49,9 @@ class Collector:
         ]
         if batches:
             return batches
+        slips = ((path.parent, read_slip(path)) for path in given.rglob(SLIP_NAME) if len(self.left_out) == known)
+        if batches := [Batch(folder, [], slip=slip) for folder, slip in slips if slip.suggested_by]:
+            return batches  # the model found nothing, and nobody has drawn anything yet
         if example := self.left_out[known:]:
             raise OpvmError(
                 f"No label file in {given} is for a pair of this dataset ({example[0]}). "
@@ -62,7 +65,7 @@ class Collector:
     def _folder(self, folder: Path, files: list[str], given: Path) -> Iterator[Batch]:
         around = list(_around(folder, given))
         slips = [path for place in around if (path := place / SLIP_NAME).is_file()]
-        slip = validated(Slip, read_yaml(slips[0]), slips[0]) if slips else None
+        slip = read_slip(slips[0]) if slips else None
         single: dict[str, str] = {}
         for name in files:
             stem, _, suffix = name.rpartition(".")
@@ -89,10 +92,11 @@ class Collector:
                 )
             sheet = _add(batch, named, labels, path)
             sheet.in_pixels, sheet.file_digest = is_voc, file_digest(data)
+            sheet.is_verified = is_voc and bool(_VERIFIED.search(data, 0, 1024))
         yield batch
 
     def _set_file(self, path: Path, slip: Slip | None) -> Iterator[Batch]:
-        data = read_bytes(path, MAX_SET_FILE_BYTES)
+        data = read_bytes(path, limits.SET_LABEL_BYTES)
         by_user: Mapping[str, Iterable[ImageLabels]] = {}
         classes: list[str] = []
         if path.suffix.lower() == ".xml":
@@ -125,9 +129,6 @@ class Collector:
 
 
 def _add(batch: Batch, named: Named, labels: ImageLabels, path: Path) -> Sheet:
-    if len(labels.boxes) > MAX_BOXES:
-        cause = f"it has {len(labels.boxes):,} boxes for one image, and the limit is {MAX_BOXES:,}"
-        raise BadFileError(path, cause, "Check that it is the right file")
     if other := batch.sheets.get(named.pair_id):
         cause = f"the pair {named.pair_id} is labelled twice, in {other.file.name} and as {labels.image or path.name}"
         raise BadFileError(batch.path, cause, "Keep one. Labels of the visible and the thermal file need a folder each")

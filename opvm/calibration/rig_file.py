@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from opvm import limits
 from opvm.arrays import Floats, Size
 from opvm.calibration import foreign_files
 from opvm.calibration.foreign_files import Focal, Number, Side, Vector
 from opvm.calibration.lens import COEFFICIENTS, Lens
 from opvm.errors import BadFileError, OpvmError
-from opvm.yaml_files import MAX_BYTES, parse_yaml, to_yaml, validated
+from opvm.yaml_files import parse_yaml, to_yaml, validated
 
 Format = Literal["opvm", "ros", "opencv"]
 
@@ -126,9 +127,10 @@ class _RigFile(_Section):
 def read_calibration(path: Path | str) -> Calibration:
     """Read a rig file, a ROS `camera_info` file or an OpenCV YAML file. A lone camera is taken as the thermal one."""
     path = Path(path)
-    if not path.is_file() or path.stat().st_size > MAX_BYTES:
+    if not path.is_file():
         cause = "it is no calibration file" if path.exists() else "it does not exist"
         raise BadFileError(path, cause, "Name the YAML file that `opvm calibrate` wrote")
+    limits.YAML_BYTES.check(path.stat().st_size, path)
     content = parse_yaml(_FOREIGN_MARKS.sub(b"", path.read_bytes()), path)
     if isinstance(content, dict) and content.keys() & {"opvm_rig", "thermal"}:
         calibration = _from_rig_file(validated(_RigFile, content, path))

@@ -8,11 +8,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from opvm import limits
 from opvm.arrays import Pixels
-from opvm.imaging.headers import Header, Tag
+from opvm.imaging.headers import Header, PastLimitError, Tag
 
 _JPEG_END = b"\xff\xd9"
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_JPEG_SCAN_OR_END = re.compile(rb"\xff(?:(\xda)|\xd9)")
 _JPEG_FILL = 128  # what libjpeg paints where it has no data
 _PNG_BIT_DEPTH_AT = 24
 _PLAIN_MODES = {"L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
@@ -36,6 +38,8 @@ def decode(data: bytes, header: Header, *, grey: bool = False, shrink: int = 1) 
     """
     image = header.image
     if image is not None and image.format in ("JPEG", "MPO"):
+        if image.info.get("progressive"):
+            _check_scans(data, header)
         step = _exact_step(header, shrink)
         width, height = header.stored_size_wh
         image.draft("L" if grey else None, (width // step, height // step))
@@ -56,6 +60,16 @@ def decode_jpeg_start(data: bytes, header: Header) -> tuple[Pixels, float]:
     last_column = pixels[:, -1].reshape(len(pixels), -1)
     drawn_rows = np.flatnonzero((last_column != _JPEG_FILL).any(axis=1))
     return upright(pixels, header.orientation), float(drawn_rows.max(initial=0) + 1) / len(pixels)
+
+
+def _check_scans(data: bytes, header: Header) -> None:
+    """Each scan costs a pass over the whole picture, however few bytes it has."""
+    scans = 0
+    for marker in _JPEG_SCAN_OR_END.finditer(data, header.end):
+        if marker[1] is None:
+            return
+        if (scans := scans + 1) >= limits.JPEG_SCANS.most:
+            raise PastLimitError(limits.JPEG_SCANS)
 
 
 def _exact_step(header: Header, shrink: int) -> int:

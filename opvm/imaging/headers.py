@@ -11,10 +11,9 @@ from typing import IO, Any
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from opvm import limits
 from opvm.arrays import Size
 from opvm.errors import BadFileError
-
-MAX_PIXELS = 80_000_000
 
 Tag = ExifTags.Base
 
@@ -24,6 +23,14 @@ _COPY_AGAIN = "Copy it from the card again, or leave it out"
 DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, ArithmeticError, struct.error)
 # catch_warnings swaps a process-wide list, so threads take turns.
 _WARNINGS_LOCK = threading.Lock()
+
+
+class PastLimitError(Image.DecompressionBombError):
+    """For code that has a picture's bytes and not its path. `naming_faults` adds that."""
+
+    def __init__(self, limit: limits.Limit) -> None:
+        super().__init__(limit)
+        self.limit = limit
 
 
 @dataclass(frozen=True)
@@ -54,8 +61,7 @@ def naming_faults(path: Path) -> Iterator[None]:
     try:
         yield
     except Image.DecompressionBombError as error:
-        limit = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
-        raise BadFileError(path, limit, "Scale it down, or leave it out") from error
+        raise (error.limit if isinstance(error, PastLimitError) else limits.PICTURE_PIXELS).refusal(path) from error
     except UnidentifiedImageError as error:
         cause = "it is damaged, or no JPEG, PNG, TIFF, BMP or WebP image" if path.stat().st_size else "it is empty"
         raise BadFileError(path, cause, _COPY_AGAIN) from error
@@ -75,10 +81,15 @@ def parse_header(stream: IO[bytes]) -> Header:
             if stream.read(4) not in (b"II*\0", b"MM\0*"):
                 raise
             header = _bare_tiff_header(stream)
-    width, height = header.stored_size_wh
-    if width * height > MAX_PIXELS:
-        raise Image.DecompressionBombError
+    if limit := passed_limit(header.stored_size_wh):
+        raise PastLimitError(limit)
     return header
+
+
+def passed_limit(size_wh: Size) -> limits.Limit | None:
+    if size_wh[0] * size_wh[1] > limits.PICTURE_PIXELS.most:
+        return limits.PICTURE_PIXELS
+    return limits.PICTURE_SIDE if max(size_wh) > limits.PICTURE_SIDE.most else None
 
 
 def _pillow_header(stream: IO[bytes]) -> Header:

@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from opvm import limits
 from opvm.arrays import Pixels
 from opvm.imaging.decoding import decode, decode_jpeg_start, upright
 from opvm.imaging.headers import Header, Tag, naming_faults, parse_header
@@ -31,7 +32,7 @@ def read_visible(path: Path | str, *, grey: bool = False, shrink: int = 1) -> Pi
         raise ValueError(f"shrink must be 1, 2, 4 or 8, not {shrink}")
     path = Path(path)
     with naming_faults(path):
-        data = path.read_bytes()
+        data = _bytes_of(path)
         pixels, shrunk = decode(data, parse_header(io.BytesIO(data)), grey=grey, shrink=shrink)
     if pixels.dtype != np.uint8:
         pixels = colour_to_8_bit(pixels)
@@ -49,7 +50,7 @@ def read_thermal(path: Path | str) -> Thermal:
     """The sensor's values where the file has them, and otherwise its picture with hot bright."""
     path = Path(path)
     with naming_faults(path):
-        data = path.read_bytes()
+        data = _bytes_of(path)
         header = parse_header(io.BytesIO(data))
         values = embedded_values(header)
         try:
@@ -68,6 +69,11 @@ def read_thermal(path: Path | str) -> Thermal:
     if thermal.encoding == "grey" and _BLACK_HOT.search(str(header.tags.get(Tag.ImageDescription))):
         return replace(thermal, values=255 - thermal.values, encoding="black-hot")
     return thermal
+
+
+def _bytes_of(path: Path) -> bytes:
+    limits.PICTURE_BYTES.check(path.stat().st_size, path)
+    return path.read_bytes()
 
 
 def _measured(values: Pixels, picture: Pixels, header: Header) -> Thermal | None:

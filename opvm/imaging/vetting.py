@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from opvm.arrays import Size
-from opvm.imaging.headers import MAX_PIXELS
+from opvm.imaging.headers import passed_limit
 
 JPEG_START, JPEG_END, JPEG_SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
 PNG_START = b"\x89PNG\r\n\x1a\n"
@@ -33,7 +33,7 @@ def vet(data: bytes) -> Vetted | None:
     found = None
     with suppress(struct.error, KeyError):
         found = _jpeg(data) if data.startswith(JPEG_START) else _png(data) if data.startswith(PNG_START) else None
-    return found if found and 0 < found.stored_size_wh[0] * found.stored_size_wh[1] <= MAX_PIXELS else None
+    return found if found and min(found.stored_size_wh) > 0 and not passed_limit(found.stored_size_wh) else None
 
 
 def jpeg_segments(data: bytes) -> list[tuple[int, int, int]]:

@@ -11,6 +11,8 @@ from opvm.arrays import Size
 Edges = tuple[float, float, float, float]  # left, top, right, bottom
 
 _ROUNDING = 2e-6  # six decimals can put an edge this far outside the image
+THINNEST = 6e-7  # a smaller share of the image is written as zero
+_FARTHEST = 1e6  # pixels, which is beyond any picture
 _FLIPPED_XY = {5: (0, 0), 6: (1, 0), 7: (1, 1), 8: (0, 1)}  # by EXIF orientation, once x and y are swapped
 
 
@@ -75,7 +77,8 @@ class Clipped(NamedTuple):
 
 def class_name(value: object) -> str:
     """On one line, as a class list needs it. Empty if there is none."""
-    return "" if value is None else " ".join(str(value).replace("\0", "").split())
+    name = "" if value is None else " ".join(str(value).replace("\0", "").split())
+    return name if name.isascii() else name.encode(errors="replace").decode()  # JSON can hold half a character
 
 
 def number(value: object) -> float:
@@ -93,9 +96,12 @@ def box_from_edges(label: str, edges: Sequence[float], size_wh: Size = (1, 1)) -
         raise NoBoxError("a value is not a number")
     if right < left or bottom < top:
         raise NoBoxError("the size is negative")
-    if right == left or bottom == top:
+    w, h = (right - left) / x, (bottom - top) / y
+    if w < THINNEST or h < THINNEST:
         raise NoBoxError("the size is zero")
-    return Box(label, (left + right) / 2 / x, (top + bottom) / 2 / y, (right - left) / x, (bottom - top) / y)
+    if left < -_FARTHEST or top < -_FARTHEST or right > _FARTHEST or bottom > _FARTHEST:
+        raise NoBoxError("a value is out of range")
+    return Box(label, (left + right) / 2 / x, (top + bottom) / 2 / y, w, h)
 
 
 def box_from_polygon(label: str, points: Sequence[float], size_wh: Size = (1, 1)) -> Box:
@@ -157,4 +163,4 @@ def stated_size(width: object, height: object) -> Size | None:
         size = round(number(width)), round(number(height))
     except (ValueError, OverflowError):
         return None
-    return size if min(size) > 0 else None
+    return size if min(size) > 0 and max(size) <= _FARTHEST else None

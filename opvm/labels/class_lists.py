@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from opvm import limits
 from opvm.errors import BadFileError
-from opvm.labels.boxes import class_name
-from opvm.labels.files import decode, parse_json, read_bytes
+from opvm.labels.files import class_names, decode, parse_json, read_bytes, read_rows
 from opvm.labels.yolo import split_row
 from opvm.yaml_files import read_yaml
 
@@ -23,7 +23,6 @@ CLASS_LIST_NAMES = (
     "dataset.yaml",
     "predefined_classes.txt",
 )
-MAX_CLASSES = 10_000
 
 _NUMBERED = re.compile(r"(\d{1,9})\s*[:,;=\s]\s*(\D.*)")
 _HEADING = re.compile(r"#.*|(class(es)?|labels?|names?|class[ _]names?|id\W+(name|class|label)):?", re.IGNORECASE)
@@ -64,10 +63,12 @@ def parse_class_lines(text: str, path: Path) -> list[str]:
     """A name a line. Empty lines, comments and a heading come back as empty names."""
     if "\0" in text:
         raise BadFileError(path, "it is not UTF-8 text", "Save it as UTF-8")
-    lines = [line.strip().strip(",;").strip('"').strip() for line in text.rstrip().splitlines()]
+    lines = [
+        line.strip().strip(",;").strip('"').strip() for line in limits.split_lines(text.rstrip(), path, limits.CLASSES)
+    ]
     is_heading = [bool(_HEADING.fullmatch(line)) and (line[0] == "#" or not at) for at, line in enumerate(lines)]
     names = ["" if heading and len(lines) > 1 else line for line, heading in zip(lines, is_heading, strict=True)]
-    return _by_id(dict(enumerate(names)), path)
+    return class_names(names, path) if text.strip() else []
 
 
 def _reading_that_fits(by_line: list[str], packed: list[str], used: set[int], path: Path) -> list[str]:
@@ -86,7 +87,7 @@ def _reading_that_fits(by_line: list[str], packed: list[str], used: set[int], pa
 
 
 def _ids_in(label_files: Iterable[Path]) -> set[int]:
-    rows = (split_row(line) for path in label_files for line in decode(read_bytes(path), path).splitlines())
+    rows = (split_row(line) for path in label_files for line in read_rows(path))
     return {int(row[0]) for row in rows if len(row) >= 5 and row[0].isdecimal() and len(row[0]) < 10}
 
 
@@ -97,8 +98,11 @@ def _categories(content: Any, path: Path) -> dict[Any, Any]:
 
 
 def _by_id(names: Mapping[Any, Any], path: Path) -> list[str]:
+    limits.CLASSES.check(len(names), path)
     for key in names:
-        if not re.fullmatch(r"\d{1,9}", str(key)) or int(key) >= MAX_CLASSES:
-            raise BadFileError(path, f"it has the class id {key}", f"Use whole numbers below {MAX_CLASSES:,}")
-    by_id = {int(key): class_name(name) for key, name in names.items()}
+        if not re.fullmatch(r"\d{1,9}", str(key)) or int(key) >= limits.CLASSES.most:
+            raise BadFileError(
+                path, f"it has the class id {str(key)[:40]}", f"Use whole numbers below {limits.CLASSES.most:,}"
+            )
+    by_id = dict(zip(map(int, names), class_names(names.values(), path), strict=True))
     return [by_id.get(class_id, "") for class_id in range(max(by_id, default=-1) + 1)]

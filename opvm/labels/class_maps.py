@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from opvm.errors import BadFileError
+from opvm import limits
+from opvm.errors import BadFileError, OpvmError
 from opvm.shipped import find_file
 from opvm.yaml_files import read_yaml, validated
 
@@ -43,12 +44,16 @@ class ClassMap:
 
     def with_classes(self, names: Iterable[str]) -> "ClassMap":
         """Names that it does not know yet become classes of their own, in their first spelling."""
-        classes, targets = list(self.classes), dict(self.targets)
+        new: dict[str, str] = {}
         for name in names:
-            if class_key(name) not in targets:
-                targets[class_key(name)] = name
-                classes.append(name)
-        return ClassMap(classes, targets)
+            if (key := class_key(name)) not in self.targets:
+                new.setdefault(key, name)
+                if len(self.classes) + len(new) > limits.CLASSES.most:
+                    raise OpvmError(
+                        f"With {name!r} the labels are over the limit of {limits.CLASSES}. "
+                        "Check that they name classes, and not single objects."
+                    )
+        return ClassMap([*self.classes, *new.values()], {**self.targets, **new}) if new else self
 
 
 def read_class_map(name: Path | str) -> ClassMap:
@@ -56,6 +61,8 @@ def read_class_map(name: Path | str) -> ClassMap:
     path = find_file(name, "annotations")
     content = validated(_MapFile, read_yaml(path), path)
     classes = content.classes if isinstance(content.classes, dict) else dict.fromkeys(content.classes)
+    limits.CLASSES.check(len(classes), path)
+    limits.CLASS_NAME.check(max(map(len, classes), default=0), path)
     groups: dict[str | None, list[str]] = {target: [target, *_names(others)] for target, others in classes.items()}
     targets: dict[str, str | None] = {}
     for target, names in (groups | {None: _names(content.drop)}).items():

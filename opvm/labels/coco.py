@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from opvm import limits
 from opvm.arrays import Size
 from opvm.errors import BadFileError
 from opvm.labels.boxes import (
@@ -14,11 +15,10 @@ from opvm.labels.boxes import (
     NoBoxError,
     box_from_edges,
     box_from_polygon,
-    class_name,
     number,
     stated_size,
 )
-from opvm.labels.files import MAX_SET_FILE_BYTES, parse_json, read_bytes
+from opvm.labels.files import class_names, parse_json, read_bytes
 from opvm.labels.yolo import UNLISTED_ID
 
 
@@ -30,7 +30,7 @@ class Coco:
 
 
 def read_coco(path: Path) -> Coco:
-    return parse_coco(parse_json(read_bytes(path, MAX_SET_FILE_BYTES), path), path)
+    return parse_coco(parse_json(read_bytes(path, limits.SET_LABEL_BYTES), path), path)
 
 
 def is_coco(content: Any) -> bool:
@@ -40,7 +40,8 @@ def is_coco(content: Any) -> bool:
 def parse_coco(content: Any, path: Path) -> Coco:
     """Annotations join images and categories by id alone, whether ids are numbers or text."""
     try:
-        names = {str(category["id"]): class_name(category["name"]) for category in content["categories"]}
+        declared = {str(category["id"]): category["name"] for category in content["categories"]}
+        names = dict(zip(declared, class_names(declared.values(), path), strict=True))
         images = {
             str(image["id"]): ImageLabels(str(image["file_name"]), [], stated_size(image["width"], image["height"]))
             for image in content["images"]
@@ -60,6 +61,7 @@ def parse_coco(content: Any, path: Path) -> Coco:
     except (KeyError, TypeError, AttributeError) as error:
         cause = f"an entry lacks {error}" if isinstance(error, KeyError) else "its entries have another form"
         raise BadFileError(path, f"it is not COCO: {cause}", "Export it again as COCO") from error
+    limits.IMAGE_ROWS.check(max((len(one.boxes) + len(one.bad_rows) for one in images.values()), default=0), path)
     return coco
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+from opvm import limits
 from opvm.arrays import Size
 from opvm.errors import BadFileError
 from opvm.labels.boxes import (
@@ -18,7 +19,8 @@ from opvm.labels.boxes import (
     stated_size,
     turned_corners,
 )
-from opvm.labels.files import element_lines, parse_xml
+from opvm.labels.files import class_names, within_limits
+from opvm.xml_files import element_lines, parse_xml
 
 
 def parse_cvat(data: bytes, path: Path) -> tuple[list[str], list[ImageLabels]]:
@@ -30,15 +32,17 @@ def parse_cvat(data: bytes, path: Path) -> tuple[list[str], list[ImageLabels]]:
     images = []
     lines: dict[Element, int] = {}
     for image in root.findall("image"):
+        limits.IMAGE_ROWS.check(len(image), path)
         labels = ImageLabels(image.get("name", ""), [], stated_size(image.get("width"), image.get("height")))
         for shape in (shape for shape in image if shape.tag != "tag"):
             try:
                 labels.boxes.append(_box(shape, labels.size_wh))
             except NoBoxError as error:
-                lines = lines or element_lines(data, root)
+                lines = lines or element_lines(data, root, path)
                 labels.bad_rows.append(BadRow(path, lines[shape], str(error), f"{shape.tag} {shape.get('label')}"))
-        images.append(labels)
-    return [class_name(name.text) for name in root.findall("meta/*/labels/label/name") if name.text], images
+        images.append(within_limits(labels, path))
+    declared = [name.text for name in root.findall("meta/*/labels/label/name") if name.text]
+    return class_names(declared, path), images
 
 
 def _box(shape: Element, size_wh: Size | None) -> Box:

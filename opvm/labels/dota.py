@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opvm.arrays import Size
 from opvm.labels.boxes import BadRow, Box, ImageLabels, NoBoxError, box_from_polygon, number
-from opvm.labels.files import decode, read_bytes
+from opvm.labels.files import read_rows, within_limits
 
 _ROW = re.compile(r"^[ \t]*(?:[-+.\d]+[ \t]+){8}[^\W\d]", re.MULTILINE)
 _HEADERS = ("imagesource:", "gsd:")
@@ -18,7 +18,7 @@ def is_dota(text: str) -> bool:
 
 def read_dota(path: Path, size_wh: Size) -> ImageLabels:
     labels = ImageLabels(path.name)
-    for line_number, line in enumerate(decode(read_bytes(path), path).splitlines(), 1):
+    for line_number, line in enumerate(read_rows(path), 1):
         if not (fields := line.split()) or line.startswith(_HEADERS):
             continue
         try:
@@ -28,7 +28,7 @@ def read_dota(path: Path, size_wh: Size) -> ImageLabels:
             labels.boxes.append(box_from_polygon(" ".join(name), [*map(number, fields[:8])], size_wh))
         except NoBoxError as error:
             labels.bad_rows.append(BadRow(path, line_number, str(error), line.strip()[:80]))
-    return labels
+    return within_limits(labels, path)
 
 
 def dota_name(label: str) -> str:

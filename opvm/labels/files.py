@@ -1,26 +1,26 @@
-"""Label files' bytes, text, XML and JSON, within limits and with errors that name the file."""
+"""Label files' bytes, lines and JSON, within limits and with errors that name the file."""
 
 import json
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
-from xml.parsers import expat
 
+import numpy as np
+
+from opvm import limits
 from opvm.errors import BadFileError
+from opvm.labels.boxes import ImageLabels, class_name
 
-MAX_IMAGE_FILE_BYTES = 4 << 20  # the labels of one image, or a class list
-MAX_SET_FILE_BYTES = 512 << 20  # the labels of a whole set
-
-_EXPORT_AGAIN = "Correct it, or export it again"
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_AS_LISTS = bytes.maketrans(b"{}", b"[]")
 
 
-def read_bytes(path: Path, limit: int = MAX_IMAGE_FILE_BYTES) -> bytes:
+def read_bytes(path: Path, limit: limits.Limit = limits.IMAGE_LABEL_BYTES) -> bytes:
     try:
         descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # a stream doubles a small file's cost
         try:
-            if (size := os.fstat(descriptor).st_size) > limit:
-                raise BadFileError(path, f"it is larger than {limit >> 20} MiB", "Check that it is the right file")
+            limit.check(size := os.fstat(descriptor).st_size, path)
             data = os.read(descriptor, size)
             while len(data) < size and (more := os.read(descriptor, size)):
                 data += more
@@ -38,29 +38,44 @@ def decode(data: bytes, path: Path) -> str:
         raise BadFileError(path, "it is not UTF-8 text", "Save it as UTF-8") from error
 
 
+def read_rows(path: Path) -> list[str]:
+    """The lines of one image's label file."""
+    return limits.split_lines(decode(read_bytes(path), path), path, limits.IMAGE_ROWS)
+
+
+def read_set_rows(path: Path) -> list[str]:
+    """The lines of a file that speaks for a whole set."""
+    return limits.split_lines(decode(read_bytes(path, limits.SET_LABEL_BYTES), path), path)
+
+
+def within_limits(labels: ImageLabels, path: Path) -> ImageLabels:
+    limits.IMAGE_ROWS.check(len(labels.boxes) + len(labels.bad_rows), path)
+    limits.CLASS_NAME.check(max([len(box.label) for box in labels.boxes], default=0), path)
+    return labels
+
+
+def class_names(declared: Collection[object], path: Path) -> list[str]:
+    limits.CLASSES.check(len(declared), path)
+    names = [class_name(name) for name in declared]
+    limits.CLASS_NAME.check(max(map(len, names), default=0), path)
+    return names
+
+
 def parse_json(data: bytes, path: Path) -> Any:
+    _check_structure(data, path)
     try:
         return json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise BadFileError(path, f"it is not valid JSON ({error})", _EXPORT_AGAIN) from error
+        raise BadFileError(path, f"it is not valid JSON ({error})", "Correct it, or export it again") from error
 
 
-def parse_xml(data: bytes, path: Path) -> ElementTree.Element:
-    """No other file is ever fetched, and entities, which can multiply without bound, are refused."""
-    if b"<!ENTITY" in data:
-        raise BadFileError(path, "it declares XML entities, which no label format uses", _EXPORT_AGAIN)
-    try:
-        return ElementTree.fromstring(data.lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise BadFileError(path, f"it is not valid XML ({error})", "Correct it, and save it as UTF-8") from error
-
-
-def element_lines(data: bytes, root: ElementTree.Element) -> dict[ElementTree.Element, int]:
-    """The line on which each element starts. This parses again, so it is for files that have a bad row."""
-    lines: list[int] = []
-    text = data.lstrip()
-    skipped = data.count(b"\n", 0, len(data) - len(text))
-    parser = expat.ParserCreate()
-    parser.StartElementHandler = lambda *_: lines.append(skipped + parser.CurrentLineNumber)
-    parser.Parse(text, True)
-    return dict(zip(root.iter(), lines, strict=True))
+def _check_structure(data: bytes, path: Path) -> None:
+    """Counts the brackets outside strings, before anything is built from them."""
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
+    marks = unescaped.translate(_AS_LISTS, _NOT_STRUCTURE).replace(b'""', b"")
+    limits.JSON_CONTAINERS.check(len(marks) // 2, path)
+    codes = np.frombuffer(marks, np.uint8)
+    is_quote = codes == ord('"')
+    brackets = codes[~(np.logical_xor.accumulate(is_quote) | is_quote)]
+    depths = np.cumsum(np.where(brackets == ord("["), np.int8(1), np.int8(-1)), dtype=np.int32)
+    limits.JSON_DEPTH.check(int(depths.max(initial=0)), path)

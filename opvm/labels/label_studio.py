@@ -17,6 +17,7 @@ from opvm.labels.boxes import (
     stated_size,
     turned_corners,
 )
+from opvm.labels.files import within_limits
 
 _PER_CENT = (100, 100)
 
@@ -65,7 +66,7 @@ def _labels(results: list[dict[str, Any]], image: str, path: Path) -> ImageLabel
             labels.boxes.append(_box(result["value"], result["value"].get(kind) or names.get(result.get("id")), labels))
         except NoBoxError as error:
             labels.bad_rows.append(BadRow(path, None, str(error), f"{image}, region {result.get('id')}"))
-    return labels
+    return within_limits(labels, path)
 
 
 def _box(value: dict[str, Any], names: list[str] | None, labels: ImageLabels) -> Box:

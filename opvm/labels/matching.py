@@ -1,15 +1,20 @@
 """Which annotators' boxes show the same object. All images are handled at once, as flat arrays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.spatial import KDTree
 
 from opvm.arrays import Floats, Indices, Mask
 
 MIN_OVERLAP = 0.28
 MIN_OVERLAP_ACROSS_CLASSES = 0.45  # a rider and the bicycle below overlap too
 _COMPARISONS_AT_ONCE = 200_000
+_RIVALS = 32  # in a crowded image, the nearest boxes that each is compared with
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,24 @@ def overlaps(a: Floats, b: Floats) -> Floats:
 def group_means(values: Floats, groups: Indices, count: int) -> Floats:
     sums = np.stack([np.bincount(groups, column, count) for column in values.T], 1)
     return sums / np.maximum(np.bincount(groups, minlength=count), 1)[:, None]
+
+
+def best_pairs(a: Floats, b: Floats, gain_of: Callable[[Indices, Indices], Floats]) -> tuple[Indices, Indices]:
+    """The rows of two sets of edges that pair up with the most gain. `gain_of` is 0 for rows that must not."""
+    if len(a) * len(b) <= _COMPARISONS_AT_ONCE:
+        gain = gain_of(*np.indices((len(a), len(b))).reshape(2, -1)).reshape(len(a), len(b))
+        rows, columns = linear_sum_assignment(gain, maximize=True)
+        is_pair = gain[rows, columns] > 0
+        return rows[is_pair], columns[is_pair]
+    rivals, each = min(_RIVALS, len(b)), np.arange(len(a))
+    near_rows, near_columns = np.repeat(each, rivals), np.ravel(KDTree(b).query(a, rivals)[1])
+    gain = gain_of(near_rows, near_columns)
+    is_near = gain > 0
+    # Each row also gets a column of its own, which stands for staying alone.
+    places = np.append(near_rows[is_near], each), np.append(near_columns[is_near], len(b) + each)
+    costs = csr_array((2 - np.append(gain[is_near], np.zeros(len(a))), places))
+    rows, columns = map(np.asarray, min_weight_full_bipartite_matching(costs))
+    return rows[columns < len(b)], columns[columns < len(b)]
 
 
 def match_boxes(drawn: Drawn) -> Indices:
@@ -69,17 +92,29 @@ def _join(drawn: Drawn, grown: Floats, objects: Indices, moving: Indices, others
     labels = labels[by_image]
     starts = np.searchsorted(images, drawn.image[moving])
     counts = np.searchsorted(images, drawn.image[moving], "right") - starts
-    bounds = np.append(np.unique(drawn.image[moving], return_index=True)[1], len(moving))
+
+    def gain_of(box: Indices, other: Indices) -> Floats:
+        least = np.where(bits[box] & labels[other], MIN_OVERLAP, MIN_OVERLAP_ACROSS_CLASSES)
+        return np.maximum(overlaps(grown[box], means[other]) - least, 0)
+
+    def join_crowd(own: Indices, theirs: Indices) -> None:
+        rows, columns = best_pairs(grown[own], means[theirs], lambda row, column: gain_of(own[row], theirs[column]))
+        objects[own[rows]] = known[theirs[columns]]
+
+    _, tops, sizes = np.unique(drawn.image[moving], return_index=True, return_counts=True)
+    is_crowded = sizes * counts[tops] > _COMPARISONS_AT_ONCE
+    for top, size in zip(tops[is_crowded], sizes[is_crowded], strict=True):
+        join_crowd(moving[top : top + size], starts[top] + np.arange(counts[top]))
+        counts[top : top + size] = 0
+    bounds = np.append(tops, len(moving))
     chunk_of = (np.cumsum(counts) - counts)[bounds[:-1]] // _COMPARISONS_AT_ONCE
     for chunk in np.split(np.arange(len(chunk_of)), np.flatnonzero(np.diff(chunk_of)) + 1) if len(known) else ():
         low, high = bounds[chunk[0]], bounds[chunk[-1] + 1]
         offsets = np.cumsum(counts[low:high]) - counts[low:high]
         box = np.repeat(moving[low:high], counts[low:high])
         other = np.arange(len(box)) + np.repeat(starts[low:high] - offsets, counts[low:high])
-        least = np.where(bits[box] & labels[other], MIN_OVERLAP, MIN_OVERLAP_ACROSS_CLASSES)
-        gain = np.maximum(overlaps(grown[box], means[other]) - least, 0)
         tops = bounds[chunk]
-        chosen = _assigned(gain, offsets[tops - low], bounds[chunk + 1] - tops, counts[tops])
+        chosen = _assigned(gain_of(box, other), offsets[tops - low], bounds[chunk + 1] - tops, counts[tops])
         objects[box[chosen]] = known[other[chosen]]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from opvm import limits
 from opvm.arrays import Size
 from opvm.errors import BadFileError
 from opvm.labels.boxes import (
@@ -17,7 +18,8 @@ from opvm.labels.boxes import (
     number,
     stated_size,
 )
-from opvm.labels.files import element_lines, parse_xml, read_bytes
+from opvm.labels.files import read_bytes, within_limits
+from opvm.xml_files import element_lines, parse_xml
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 _CORNERS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
@@ -40,15 +42,17 @@ def parse_voc(data: bytes, path: Path, size_wh: Size | None = None, *, one_based
     stated = None if size is None else stated_size(size.findtext("width"), size.findtext("height"))
     labels = ImageLabels((root.findtext("filename") or "").strip(), size_wh=stated)
     lines: dict[Element, int] = {}
-    for thing in root.findall("object"):
+    things = root.findall("object")
+    limits.IMAGE_ROWS.check(len(things), path)
+    for thing in things:
         name = class_name(thing.findtext("name"))
         try:
             labels.boxes.append(_box(thing, name, size_wh or stated, int(one_based)))
         except NoBoxError as error:
-            lines = lines or element_lines(data, root)
+            lines = lines or element_lines(data, root, path)
             values = [(part.text or "").strip() for part in thing.iter() if part.tag in (*_EDGES, *_CORNERS)]
             labels.bad_rows.append(BadRow(path, lines[thing], str(error), " ".join([name, *values])[:80]))
-    return labels
+    return within_limits(labels, path)
 
 
 def format_voc(image: str, size_wh: Size, boxes: Iterable[Box], *, one_based: bool = False, depth: int = 3) -> str:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from opvm.labels.boxes import BadRow, Box, ImageLabels, NoBoxError, box_from_edges, box_from_polygon, number
+from opvm import limits
+from opvm.labels.boxes import THINNEST, BadRow, Box, ImageLabels, NoBoxError, box_from_edges, box_from_polygon, number
 from opvm.labels.files import decode, read_bytes
 
 UNLISTED_ID = "the class id is not in the class list"
@@ -23,7 +24,7 @@ def parse_yolo(text: str, classes: Sequence[str], path: Path) -> ImageLabels:
     """`classes` names the ids; an empty name is an id that is not in use. `path` is only for messages."""
     labels = ImageLabels(path.name)
     title: BadRow | None = None
-    for line_number, line in enumerate(text.splitlines(), 1):
+    for line_number, line in enumerate(limits.split_lines(text, path, limits.IMAGE_ROWS), 1):
         if box := _plain_row(line, classes):
             labels.boxes.append(box)
         elif fields := split_row(line):
@@ -62,7 +63,7 @@ def _plain_row(line: str, classes: Sequence[str]) -> Box | None:
         label, cx, cy, w, h = classes[int(first)], float(a), float(b), float(c), float(d)
     except (ValueError, IndexError):
         return None
-    is_plain = label and first[0] != "-" and 0 <= cx <= 1 and 0 <= cy <= 1 and 0 < w <= 1 and 0 < h <= 1
+    is_plain = label and first[0] != "-" and 0 <= cx <= 1 and 0 <= cy <= 1 and THINNEST <= w <= 1 and THINNEST <= h <= 1
     return Box(label, cx, cy, w, h) if is_plain else None
 
 

@@ -1,6 +1,8 @@
 """A user's own matched points, to score a registration against."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +27,15 @@ class CheckPoints:
         """A row names its pair by either file, with or without the extension."""
         if self.names is None:
             return list(range(len(self.ir)))
-        wanted = {stem.casefold() for stem in stems}
-        return [row for row, name in enumerate(self.names) if {name.casefold(), Path(name).stem.casefold()} & wanted]
+        return sorted({row for stem in stems for row in self._rows_by_name.get(stem.casefold(), ())})
+
+    @cached_property
+    def _rows_by_name(self) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, name in enumerate(self.names or ()):
+            for spelling in (name, Path(name).stem):
+                rows[spelling.casefold()].append(row)
+        return rows
 
     def errors_px(self, rows: list[int], result: Registration) -> Floats:
         """In the thermal sensor's pixels."""

@@ -8,7 +8,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MAX_BODY_BYTES = 1 << 20
+from opvm import limits
+
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
@@ -63,6 +64,9 @@ class Guard:
         if request.method == "POST":
             if headers.get("content-type", "").partition(";")[0] != "application/json":
                 return 415, "Send JSON."
-            if not (length := headers.get("content-length", "")).isdecimal() or int(length) > MAX_BODY_BYTES:
-                return 413, "A request must state its length, which is at most 1 MiB."
+            limit = limits.REQUEST_BYTES
+            # A body in chunks is as long as it likes, whatever length it states.
+            length = "" if "transfer-encoding" in headers else headers.get("content-length", "")
+            if not length.isdecimal() or float(length) > limit.most:
+                return 413, f"It states no length, or is over the limit of {limit}. {limit.remedy}."
         return None

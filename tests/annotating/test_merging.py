@@ -105,7 +105,7 @@ def test_a_class_map_joins_and_drops(tmp_path):
         ({"other": PERSON}, "person\n", "No label file .* is for a pair"),
         ({}, "person\n", "holds no YOLO"),
         ({"a.xml": "<annotation>"}, None, "not valid XML"),
-        ({"a": scattered(0, 1) + "".join(f"0 .5 .5 .1 .{n}1\n" for n in range(2000))}, "person\n", "the limit is"),
+        ({"a": scattered(0, 1) * 20_001}, "person\n", "the limit of 20,000 rows"),
     ],
 )
 def test_a_fault_stops_the_merge_before_anything_is_written(tmp_path, files, classes, message):

@@ -8,7 +8,7 @@ from opvm.flights.telemetry.cue_fields import NUMBER, WHOLE_NUMBER, Cues
 from opvm.flights.telemetry.track import METRES_PER_FOOT, Columns
 
 _COORDINATE = r" *([NSEW]) *: *(-?)(\d{1,3})\.(-?)(\d{1,20}) *"
-_POSITION = re.compile(rf"GPS *\({_COORDINATE},{_COORDINATE}(?:, *{NUMBER} *(m|ft)? *)?\)")
+_POSITION = re.compile(rf"GPS *\({_COORDINATE},{_COORDINATE}(?:, *{NUMBER} *+(m|ft)? *)?\)")
 
 
 def parse(cues: Cues) -> Columns:

@@ -1,51 +1,41 @@
 """What the readers of PX4's and ArduPilot's binary logs share."""
 
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+import struct
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from opvm import limits
 from opvm.arrays import Floats
 from opvm.errors import BadFileError
 from opvm.flights.telemetry.series import interpolated
 from opvm.flights.telemetry.track import Columns
 from opvm.spreadsheets import check_size
 
-MAX_BINARY_BYTES = 2**30
 FIX_3D = 3
+_DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, NotImplementedError, RecursionError, struct.error)
 _YAW_LOCK, _YAW_IN_VEHICLE_FRAME, _YAW_IN_EARTH_FRAME = 16, 32, 64  # MAVLink's GIMBAL_DEVICE_FLAGS
 
 
 @contextmanager
 def decoding(path: Path, kind: str) -> Iterator[None]:
-    """Turns a missing library, or whatever it raises on a damaged file, into our own error."""
+    """Turns a missing library, a damaged file and a record that lacks a field into our own error."""
     try:
-        check_size(path, MAX_BINARY_BYTES)
-        # The libraries print their warnings, and stdout belongs to --json.
-        with redirect_stdout(sys.stderr), np.errstate(all="ignore"):
+        check_size(path, limits.BINARY_LOG_BYTES)
+        with redirect_stdout(None), np.errstate(all="ignore"):  # pyulog prints a line for each damaged record
             yield
-    except BadFileError:
-        raise
     except ImportError as error:
         cause = f"reading {kind} needs the package {error.name}"
         raise BadFileError(path, cause, "Install it with: pip install 'opvm[logs]'") from error
-    except Exception as error:
+    except _DAMAGE as error:
         cause = f"it cannot be read as {kind} ({type(error).__name__}: {error})"
         raise BadFileError(path, cause, "Download the log again") from error
 
 
 def no_position(path: Path, records: str) -> BadFileError:
     return BadFileError(path, f"it has no position records ({records})", "Give the log of a flight with GPS")
-
-
-def as_columns(messages: Iterable[Mapping[str, Any]]) -> Columns:
-    """The numeric fields of messages of one type."""
-    rows = list(messages)
-    names = [name for name, value in rows[0].items() if isinstance(value, int | float)] if rows else []
-    return {name: np.array([row[name] for row in rows], float) for name in names}
 
 
 def yaw_pitch_roll(quaternions: Iterable[Floats]) -> tuple[Floats, Floats, Floats]:

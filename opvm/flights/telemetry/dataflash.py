@@ -1,6 +1,5 @@
 """ArduPilot's onboard log, the .bin file."""
 
-from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,11 +7,11 @@ import numpy as np
 
 from opvm.arrays import Floats
 from opvm.errors import BadFileError
-from opvm.flights.telemetry.autopilots import FIX_3D, as_columns, decoding, gimbal_columns, no_position
+from opvm.flights.telemetry.autopilots import FIX_3D, decoding, gimbal_columns, no_position
+from opvm.flights.telemetry.dataflash_records import RECORD_START, read_records
 from opvm.flights.telemetry.series import interpolated
 from opvm.flights.telemetry.track import Columns, Track, make_track
 
-_RECORD_START = b"\xa3\x95"
 _TYPES = {"GPS", "POS", "ATT", "MNT"}
 _HEIGHT_FIELDS = ("RelHomeAlt", "RelAlt", "RAlt")
 _GPS_EPOCH_S = datetime(1980, 1, 6, tzinfo=UTC).timestamp()
@@ -48,16 +47,13 @@ def read(path: Path) -> Track:
 
 def _records(path: Path) -> dict[str, Columns]:
     with path.open("rb") as file:
-        if _RECORD_START not in file.read(4096):
+        if RECORD_START not in file.read(4096):
             raise BadFileError(path, "it is not an ArduPilot log", "Give the .bin file from the autopilot's card")
-    from pymavlink.DFReader import DFReader_binary  # type: ignore[import-untyped, unused-ignore]
-
-    messages = defaultdict(list)
-    with DFReader_binary(str(path)) as log:
-        while message := log.recv_match(type=_TYPES):
-            if getattr(message, "I", 0) == 0:  # the first receiver, and the first gimbal
-                messages[message.get_type()].append(message.to_dict())
-    records = {name: as_columns(rows) for name, rows in messages.items()}
+    records = read_records(path, _TYPES)
+    for name, fields in records.items():
+        if "I" in fields:  # the first receiver, and the first gimbal
+            records[name] = {field: values[fields["I"] == 0] for field, values in fields.items()}
+    records = {name: fields for name, fields in records.items() if any(map(len, fields.values()))}
     for fields in records.values():
         # In old logs GPS.TimeMS is the time of the week, and T the time since boot.
         fields["time_s"] = fields["TimeUS"] / 1e6 if "TimeUS" in fields else fields.get("T", fields["TimeMS"]) / 1e3

@@ -34,10 +34,8 @@ def locate_recording(track: Track, *, duration_s: float, started_at: datetime | 
     # Some exporters flag only the start of a recording, or a part of it.
     begun = [
         run
-        for run in runs
-        if run.length_s < duration_s
-        and _covers(track, run.start_s, duration_s)
-        and not any(0 < other.start_s - run.start_s < duration_s - _SLACK_S for other in runs)
+        for run, gap_s in zip(runs, np.diff([run.start_s for run in runs], append=np.inf), strict=True)
+        if run.length_s < duration_s and gap_s >= duration_s - _SLACK_S and _covers(track, run.start_s, duration_s)
     ]
     zero_s = _clock_at_zero_s(track)
     if started_at is None or zero_s is None:
@@ -70,7 +68,7 @@ def locate_recording(track: Track, *, duration_s: float, started_at: datetime | 
 
 def _only(track: Track, starts: list[float]) -> float:
     if len(starts) > 1:
-        cause = f"it is ambiguous where the video starts: at {' or '.join(f'{start:.0f} s' for start in starts)}"
+        cause = f"it is ambiguous where the video starts: at {' or '.join(f'{start:.0f} s' for start in starts[:10])}"
         raise BadFileError(track.path, cause, "Give the video's own subtitles, or cut the log down to that recording")
     return starts[0]
 
@@ -79,7 +77,8 @@ def _covers(track: Track, start_s: float, duration_s: float) -> bool:
     if start_s < -_SLACK_S or start_s + duration_s > track.end_s + _SLACK_S:
         return False
     # One file can hold several flights, with hours between them.
-    return bool(np.any(np.abs(track.time_s - start_s - duration_s / 2) <= duration_s / 2 + _STAMP_ERROR_S))
+    first = int(np.searchsorted(track.time_s, start_s - _STAMP_ERROR_S))
+    return first < len(track) and bool(track.time_s[first] <= start_s + duration_s + _STAMP_ERROR_S)
 
 
 def _is_within(run: Run, start_s: float, duration_s: float) -> bool:
@@ -96,7 +95,8 @@ def _flagged_runs(track: Track) -> list[Run]:
 def _nearest(starts: list[float], guesses: list[float], within_s: float) -> list[float]:
     """The start that the clock points to, with any that it cannot tell from that one."""
     misses = {start: min(abs(start - guess) for guess in guesses) for start in starts}
-    return [start for start, miss in misses.items() if miss <= min(within_s, min(misses.values()) + _SLACK_S)]
+    within_s = min(within_s, min(misses.values(), default=0) + _SLACK_S)
+    return [start for start, miss in misses.items() if miss <= within_s]
 
 
 def _clock_at_zero_s(track: Track) -> float | None:

@@ -9,7 +9,8 @@ import numpy as np
 from opvm.arrays import Floats
 
 _STAMP = re.compile(
-    r"(?:(.{1,30}?)[T ]+)?(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *(?:([AP])M)? *(?:Z|UTC|([-+])(\d\d):?(\d\d))?", re.I
+    r"(?:(.{1,30}?)[T ]++)?(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *+(?:([AP])M)? *+(?:Z|UTC|([-+])(\d\d):?(\d\d))?",
+    re.I,
 )
 _DATE = re.compile(r"(\d{1,4})([-/.])(\d\d?)\2(\d{1,4}),?")
 _DAY_S = 86400

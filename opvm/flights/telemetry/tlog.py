@@ -1,15 +1,16 @@
 """A ground station's telemetry log: MAVLink packets, each after the time at which it arrived."""
 
 import mmap
+import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from opvm.arrays import Floats
-from opvm.flights.telemetry.autopilots import as_columns, decoding, gimbal_columns, gimbal_device_angles, no_position
+from opvm.flights.telemetry.autopilots import decoding, gimbal_columns, gimbal_device_angles, no_position
 from opvm.flights.telemetry.series import held, interpolated
 from opvm.flights.telemetry.track import Columns, Track, make_track
 
@@ -17,6 +18,7 @@ _POSITION, _TIME, _CAPTURE = "GLOBAL_POSITION_INT", "SYSTEM_TIME", "CAMERA_CAPTU
 _GIMBAL, _MOUNT = "GIMBAL_DEVICE_ATTITUDE_STATUS", "MOUNT_ORIENTATION"
 _STAMP_BYTES = 8
 _MAVLINK_1, _MAVLINK_2 = 0xFE, 0xFD
+_PACKET_START = re.compile(rb"[\xfd\xfe]")
 _UNKNOWN_HEADING = 65535
 _REBOOT_S = 5  # a smaller step back in time is a packet out of order
 
@@ -68,16 +70,19 @@ def _messages(path: Path) -> dict[str, Columns]:
 
     wanted = {getattr(common, f"MAVLINK_MSG_ID_{name}") for name in (_POSITION, _TIME, _CAPTURE, _GIMBAL, _MOUNT)}
     link = common.MAVLink(None)
-    systems: dict[int, dict[str, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
+    systems: dict[int, dict[str, dict[str, array[float]]]] = defaultdict(dict)
     for arrived_s, packet in _packets(path, wanted):
         try:
             message = link.decode(bytearray(packet))
         except common.MAVError:
             continue  # a radio link damages some
         fields = message.to_dict() | {f"q{index}": value for index, value in enumerate(getattr(message, "q", []))}
-        systems[message.get_srcSystem()][message.get_type()].append(fields | {"arrived_s": arrived_s})
-    aircraft = max(systems.values(), key=lambda sent: len(sent.get(_POSITION, [])), default={})
-    return {name: as_columns(rows) for name, rows in aircraft.items()}
+        columns = systems[message.get_srcSystem()].setdefault(message.get_type(), defaultdict(lambda: array("d")))
+        for name, value in (fields | {"arrived_s": arrived_s}).items():
+            if isinstance(value, int | float):
+                columns[name].append(value)
+    aircraft = max(systems.values(), key=lambda sent: len(sent.get(_POSITION, {}).get("lat", ())), default={})
+    return {kind: {name: np.array(values) for name, values in its.items()} for kind, its in aircraft.items()}
 
 
 def _packets(path: Path, wanted: set[int]) -> Iterator[tuple[float, bytes]]:
@@ -91,7 +96,7 @@ def _packets(path: Path, wanted: set[int]) -> Iterator[tuple[float, bytes]]:
                 signature = 13 * (log[start + 2] & 1)
                 size, kind = 12 + log[start + 1] + signature, int.from_bytes(log[start + 7 : start + 10], "little")
             else:
-                start += 1
+                start = found.start() if (found := _PACKET_START.search(log, start)) else len(log)
                 continue
             if kind in wanted:
                 yield int.from_bytes(log[start - _STAMP_BYTES : start]) / 1e6, log[start : start + size]

@@ -19,7 +19,7 @@ Camera = Literal["visible", "thermal"] | None
 METRES_PER_FOOT = 0.3048
 _ANGLES = ("lon", "gimbal_yaw", "gimbal_roll", "yaw")
 _SETTINGS = ("zoom", "focal_mm", "recording")  # these jump, so a value between two records never existed
-_LAST_CLOCK_S = 7e9  # in 2191; later is corrupt, and would overflow pandas
+_LARGEST = 7e9  # as a clock it is in 2191; any larger value is corrupt, and would overflow later sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +85,13 @@ def make_track(
     serial: str | None = None,
 ) -> Track:
     """Puts a parser's columns in order and clears what cannot be true. Only subtitles give `cues_end_s`."""
+    columns = {name: np.where(np.abs(values) < _LARGEST, values, np.nan) for name, values in columns.items()}
     order = np.argsort(columns["time_s"], kind="stable")
     order = order[np.isfinite(columns["time_s"][order])]
     if not len(order):
         raise BadFileError(path, "it has no record with a time", "Give a log that was written during the flight")
     tidy: dict[str, Any] = {name: np.full(len(order), np.nan) for name in COLUMNS}
-    tidy |= {name: np.where(np.isfinite(values[order]), values[order], np.nan) for name, values in columns.items()}
+    tidy |= {name: values[order] for name, values in columns.items()}
     if cues_end_s is None:
         tidy["time_s"] = np.round(tidy["time_s"] - tidy["time_s"][0], 6)
     lat, lon = tidy["lat"], tidy["lon"]
@@ -118,6 +119,6 @@ def upright_gimbal(yaw: Floats, pitch: Floats, roll: Floats) -> tuple[Floats, Fl
 
 
 def _as_datetimes(clock_s: Floats) -> NDArray[np.datetime64]:
-    is_known = (clock_s > 0) & (clock_s < _LAST_CLOCK_S)
+    is_known = (clock_s > 0) & (clock_s < _LARGEST)
     stamps = np.rint(np.where(is_known, clock_s, 0) * 1e6).astype(np.int64).astype("datetime64[us]")
     return np.where(is_known, stamps, np.datetime64("NaT", "us"))

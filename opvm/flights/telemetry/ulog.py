@@ -1,9 +1,13 @@
 """PX4's ULog."""
 
+import io
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from opvm import limits
 from opvm.arrays import Floats
 from opvm.flights.telemetry.autopilots import (
     FIX_3D,
@@ -30,10 +34,8 @@ _TOPICS = [
 
 
 def read(path: Path) -> Track:
-    with decoding(path, "a PX4 log"), path.open("rb") as file:
-        from pyulog import ULog  # type: ignore[import-untyped, unused-ignore]
-
-        log = ULog(file, _TOPICS)
+    with decoding(path, "a PX4 log"):
+        log = _load(path)
         topics: dict[str, Columns] = {}
         for topic in sorted(log.data_list, key=lambda topic: -topic.multi_id):  # the first instance wins
             topics[topic.name] = {name: values.astype(float) for name, values in topic.data.items()}
@@ -50,7 +52,35 @@ def read(path: Path) -> Track:
             boot_s = np.where(gps["time_utc_usec"] > 0, gps["time_utc_usec"] / 1e6 - gps["time_s"], np.nan)
             columns["clock"] = time_s + (np.nanmedian(boot_s) if np.isfinite(boot_s).any() else np.nan)
         columns |= {"height_m": _height_m(topics, time_s, columns["altitude_m"])} | _attitudes(topics, time_s)
-        return make_track(path, columns, clock_zone="utc", serial=log.msg_info_dict.get("sys_uuid"))
+        return make_track(path, columns, clock_zone="utc", serial=str(log.msg_info_dict.get("sys_uuid", "")))
+
+
+class _UncutStream(io.BufferedReader):
+    """pyulog steps back without end when a file stops inside its definitions."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if len(data := super().read(size)) < (size or 0):
+            raise EOFError("it ends before its first record")
+        return data
+
+
+def _load(path: Path) -> Any:
+    from pyulog import core  # type: ignore[import-untyped, unused-ignore]
+
+    @cache
+    def fields_in(kind: str) -> int:
+        """pyulog lists every field of nested arrays, whose sizes multiply."""
+        own = formats[kind].fields if kind in formats else ()
+        return max(sum(max(count, 1) * fields_in(inner) for inner, count, _ in own), 1)
+
+    try:
+        with _UncutStream(io.FileIO(path)) as stream:
+            formats = core.ULog(stream, parse_header_only=True).message_formats
+        limits.LOG_FIELDS.check(max(map(fields_in, formats), default=0), path)
+        with path.open("rb") as file:
+            return core.ULog(file, _TOPICS)
+    except getattr(core, "ULogException", ()) as error:  # older releases raise built-in errors
+        raise ValueError(error) from error
 
 
 def _gps_position(gps: Columns) -> Columns:

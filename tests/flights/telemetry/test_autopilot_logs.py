@@ -195,7 +195,7 @@ def test_a_missing_library_is_named(tmp_path, monkeypatch):
 def test_a_huge_log_is_refused(tmp_path):
     with (tmp_path / "log.tlog").open("wb") as sparse:
         sparse.truncate(2**30 + 1)
-    with pytest.raises(BadFileError, match="limit for its kind is 1024 MiB"):
+    with pytest.raises(BadFileError, match="limit of 1 GiB"):
         read_track(tmp_path / "log.tlog")
 
 

@@ -96,7 +96,7 @@ def test_gpx_joins_tracks_and_has_no_height(tmp_path):
         ("a.csv", AIRDATA.format("m").split("\n")[0], "no record"),
         ("a.csv", DJI.format("m").replace("2024/05/06 07:", ""), "line 2 has '08:09.500'"),
         ("a.gpx", GPX.format(POINT.format(47, "")), "no track points with a time"),
-        ("a.gpx", GPX[:30], "not valid GPX"),
+        ("a.gpx", GPX[:30], "not valid XML"),
         ("a.txt", "x", "encrypted"),
         ("a.kml", "x", "not a kind of flight log"),
         ("a.mp4", "x", "cannot be read as a video"),
