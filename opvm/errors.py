@@ -7,6 +7,10 @@ class OpvmError(Exception):
     """Something that the user can put right. The message gives the cause and the remedy."""
 
 
+class InterruptionError(OpvmError):
+    """The work could not go on, though nothing is wrong with its input."""
+
+
 class BadFileError(OpvmError):
     """A file that cannot be used."""
 

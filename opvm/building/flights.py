@@ -1,23 +1,42 @@
 """One flight's photos and recordings, through every stage, in one commit."""
 
 import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from opvm.building.aligning import VideoOptions
 from opvm.building.cards import Flight
 from opvm.building.job import Job, SkippedFile
 from opvm.building.photos import add_photos
 from opvm.building.recordings import add_recordings
 from opvm.building.rigs import UNNAMED
-from opvm.building.videos import VideoOptions
 from opvm.dataset.manifest import Source
-from opvm.dataset.sources import FileState, add_source, as_text, record_files, see_files
+from opvm.dataset.sources import FileState, Seen, add_source, as_text, record_files, see_file, see_files
 
 
-def add_flight(job: Job, flight: Flight, card_names: dict[Path, str], options: VideoOptions) -> str | None:
+def see_flight(job: Job, flight: Flight) -> dict[Path, Seen]:
+    def digests(paths: Sequence[Path]) -> Iterator[Seen]:
+        return job.workshop.crew.each(see_file, paths, is_long=False, needs=_some_files(flight))
+
+    return see_files(job.writer, flight.files, job.progress, digests)
+
+
+def working_on(job: Job, flight: Flight, seen: Mapping[Path, Seen]) -> Job:
+    """The job, with the workshop of this flight."""
+    workshop = job.workshop.within(flight.root, [(path, one.digest) for path, one in seen.items()], flight.videos)
+    return replace(job, workshop=replace(workshop, sources=_some_files(flight)))
+
+
+def _some_files(flight: Flight) -> tuple[Path, ...]:
+    return tuple(path for path in flight.files[:1] + flight.files[-1:] if path.exists())
+
+
+def add_flight(
+    job: Job, flight: Flight, seen: Mapping[Path, Seen], card_names: dict[Path, str], options: VideoOptions
+) -> str | None:
     """Gives the flight's name in the dataset, or None if it has no pair of files at all."""
     writer, first_skipped = job.writer, len(job.skipped)
-    photo_files = [path for pair in flight.photos for path in (pair.rgb, pair.ir)]
-    seen = see_files(writer, [*photo_files, *flight.videos, *flight.frames], job.progress)
     if not seen:
         job.skipped += [SkippedFile(one.path, one.reason) for one in flight.left_out if one.kind != "spare"]
         return None

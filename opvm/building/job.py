@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from opvm.calibration.rig_file import Calibration
+from opvm.crews.workshop import Workshop
 from opvm.dataset.settings import Settings
+from opvm.dataset.shelf import Shelf
 from opvm.dataset.writing import Writer
 from opvm.progress import Progress, silent
 
@@ -21,6 +23,7 @@ class SkippedFile:
 @dataclass
 class Job:
     writer: Writer
+    workshop: Workshop
     settings: Settings
     progress: Progress = silent
     calibration: Calibration | None = None
@@ -29,6 +32,10 @@ class Job:
     # What the user is told at the end.
     notes: list[str] = field(default_factory=list)
     skipped: list[SkippedFile] = field(default_factory=list)
+
+    @property
+    def shelf(self) -> Shelf:
+        return Shelf(self.writer.path.absolute())
 
     def tagged(self, row: dict[str, Any]) -> dict[str, Any]:
         return row | {"tags": json.dumps(dict(self.tags), ensure_ascii=False)} if self.tags else row

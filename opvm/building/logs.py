@@ -1,12 +1,13 @@
 """Time, place and attitude for a video's frames, from whichever log covers it."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from opvm.arrays import Floats
+from opvm.building.aligning import VideoOptions
+from opvm.building.cards import Flight
 from opvm.building.job import Job
 from opvm.errors import BadFileError
 from opvm.flights.recordings import Clip, Recording
@@ -18,10 +19,12 @@ _ONLY_LOGS = {".gpx", ".ulg", ".tlog"}
 _SUBTITLES = {".srt", ".ass"}
 
 
-def whole_flight_logs(job: Job, *folders: Path) -> list[Track]:
-    """The logs that lie beside the videos. A table or a binary file that is no log is passed over."""
+def whole_flight_logs(job: Job, flight: Flight, options: VideoOptions) -> list[Track]:
+    """Those beside the videos, unless the user gave one. A table or a binary file that is no log is passed over."""
     tracks = []
-    for path in sorted({path for folder in folders for path in folder.iterdir()}):
+    for path in sorted(
+        {path for folder in flight.video_folders for path in folder.iterdir()} if not options.log else ()
+    ):
         if path.suffix.lower() in LOG_SUFFIXES - _SUBTITLES and not path.name.startswith("."):
             try:
                 tracks.append(read_track(path))

@@ -1,22 +1,23 @@
 """A flight's recordings into a dataset, each only once unless it is given other options."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from opvm.building.aligning import VideoOptions
 from opvm.building.cards import Flight
 from opvm.building.job import Job
 from opvm.building.logs import logged, whole_flight_logs
-from opvm.building.registering import plan
+from opvm.building.registering import Planned, plan
 from opvm.building.rigs import aircraft_name
-from opvm.building.spool import Spool
+from opvm.building.spool import FLIGHT_BYTES
 from opvm.building.storing import store_all
-from opvm.building.videos import SYNC_ISSUE, UNDECODABLE, Sampled, VideoOptions, sample
-from opvm.dataset.holding import scratch
+from opvm.building.videos import SYNC_ISSUE, UNDECODABLE, Sampled, sample
 from opvm.dataset.sources import Seen, relative_to_source
 from opvm.flights.content import digest_of
 from opvm.flights.pairing import LeftOut
@@ -30,28 +31,22 @@ def add_recordings(
     job: Job, source: str, card: str, flight: Flight, seen: Mapping[Path, Seen], options: VideoOptions
 ) -> list[LeftOut]:
     """Gives the files that were not used."""
-    writer = job.writer
-    files = writer.table("files")
-    is_settled = (files["source"] == source) & files["state"].isin(["used", "spare"])
-    settled = dict(zip(files["digest"][is_settled], files["reason"][is_settled], strict=True))
+    writer, settled = job.writer, _settled(job, source)
     if options == VideoOptions() and all(seen[path].digest in settled for path in [*flight.videos, *flight.frames]):
         return [LeftOut(path, why, "spare") for path in flight.videos if (why := settled[seen[path].digest])]
 
     done = writer.manifest.sources[source].details.setdefault("recordings", {})
-    recordings, left_out, opened = flight.recordings()
     results: list[tuple[Recording, Sampled]] = []
-    with ExitStack() as stack:
-        for footage in opened:
-            stack.enter_context(closing(footage))
-        spool = Spool(stack.enter_context(scratch(writer)))
-        logs = [] if options.log else whole_flight_logs(job, flight.root, *(path.parent for path in flight.videos))
+    with open_recordings(job, flight) as (recordings, left_out):
+        logs = whole_flight_logs(job, flight, options)
         for recording in recordings:
-            rgb, ir = recording.rgb.footage, recording.ir.footage
-            content = digest_of(" ".join(seen[path].digest for path in [*rgb.files, *ir.files]).encode())
+            rgb, ir, content = recording.rgb.footage, recording.ir.footage, content_of(recording, seen)
             if not _is_to_build(job, source, recording, content, options, is_alone=len(recordings) == 1):
                 continue
-            serial = rgb.serial or ir.serial or (options.log.serial if options.log else None)
-            sampled = sample(job, source, aircraft_name(job, serial, card), recording, content, options, logs, spool)
+            aircraft = aircraft_name(
+                job, rgb.serial or ir.serial or (options.log.serial if options.log else None), card
+            )
+            sampled = sample(job, aircraft, recording, content, options, logs, FLIGHT_BYTES // len(recordings))
             if not sampled.rows:
                 cause = f"it does not overlap {ir.path.name} in time, at an offset of {sampled.timing.offset_s:g} s"
                 left_out.append(LeftOut(rgb.path, cause, "unpaired"))
@@ -60,15 +55,67 @@ def add_recordings(
                 _withdraw(job, source, done[content], sampled)
             results.append((recording, sampled))
             done[content] = _entry(job, source, recording, sampled) | options.of_timing()
+            _take_in(job, source, done[content], sampled)
         captures = [capture for _, sampled in results for capture in sampled.captures]
-        stored = {row["id"]: row for row in store_all(job, plan(job, source, captures))} if captures else {}
+        distinct = [capture for capture in captures if not capture.row.get("duplicate_of")]
+        repeats = [Planned(capture, capture.row) for capture in captures if capture.row.get("duplicate_of")]
+        stored = {row["id"]: row for row in store_all(job, [*plan(job, source, distinct), *repeats])}
     rows = []
     for recording, sampled in results:
-        rows += (own := [stored.get(row["id"], row) for row in sampled.rows])
+        rows += (own := [stored.get(pair_id, row) for pair_id, row in sampled.rows.items()])
         job.notes += [note for note in _notes(recording, own) if note not in job.notes]
     start = int((writer.pairs["source"] == source).sum())
     writer.add_rows("pairs", [row | {"sequence": place} for place, row in enumerate(rows, start)])
     return left_out
+
+
+def is_settled(job: Job, flight: Flight, seen: Mapping[Path, Seen]) -> bool:
+    """Whether some flight of the dataset has dealt with all of this one's footage."""
+    return {seen[path].digest for path in [*flight.videos, *flight.frames]} <= _settled(job).keys()
+
+
+def content_of(recording: Recording, seen: Mapping[Path, Seen]) -> str:
+    files = [*recording.rgb.footage.files, *recording.ir.footage.files]
+    return digest_of(" ".join(seen[path].digest for path in files).encode())
+
+
+@contextmanager
+def open_recordings(job: Job, flight: Flight) -> Iterator[tuple[list[Recording], list[LeftOut]]]:
+    """Opening reads each file through, so it is a stage of its own."""
+    beside = sorted(path for folder in flight.video_folders for path in folder.iterdir() if path.is_file())
+    shop = job.workshop.within("open", [(path, path.stat().st_mtime_ns) for path in beside])
+    recordings, left_out = shop.once(
+        partial(_opened, replace(flight, photos=[], left_out=[])),
+        still_holds=lambda opened: all(one.kind != "unreadable" for one in opened[1]),
+    )
+    with ExitStack() as stack:
+        for recording in recordings:
+            stack.enter_context(closing(recording.rgb.footage))
+            stack.enter_context(closing(recording.ir.footage))
+        yield recordings, left_out
+
+
+def _opened(flight: Flight) -> tuple[list[Recording], list[LeftOut]]:
+    recordings, left_out, opened = flight.recordings()
+    for recording in recordings:  # found once here, and not by each stage that gets a copy
+        _ = recording.rgb.subtitles, recording.ir.subtitles, recording.ir.footage.palette
+    for footage in opened:
+        footage.close()
+    return recordings, left_out
+
+
+def _settled(job: Job, source: str | None = None) -> dict[str, str]:
+    """The digests of files that need no second look, each with the reason if it is spare."""
+    files = job.writer.table("files")
+    files = files[files["state"].isin(["used", "spare"]) & (source is None or files["source"] == source)]
+    return dict(zip(files["digest"], files["reason"], strict=True))
+
+
+def _take_in(job: Job, source: str, entry: Mapping[str, Any], sampled: Sampled) -> None:
+    for pair_id, row in sampled.rows.items():
+        row |= {"source": source, "rgb_file": entry["rgb"], "ir_file": entry["ir"]}
+        if file := sampled.previews.get(pair_id):
+            row["preview_path"] = job.shelf.store("previews", file.name, file.read_bytes())
 
 
 def _is_to_build(
@@ -135,5 +182,5 @@ def _withdraw(job: Job, source: str, entry: Mapping[str, Any], replacing: Sample
         job.notes.append(f"{entry['rgb']}: pairs that people have worked on stay at the old offset: {len(staying)}.")
     writer.discard([path for column in _FILE_COLUMNS for path in pairs[column][own & ~worked_on].dropna()])
     writer.add_rows("pairs", [], replacing=own & ~worked_on)
-    replacing.rows = [row for row in replacing.rows if row["id"] not in staying]
+    replacing.rows = {pair_id: row for pair_id, row in replacing.rows.items() if pair_id not in staying}
     replacing.captures = [capture for capture in replacing.captures if capture.row["id"] not in staying]

@@ -1,23 +1,23 @@
 """Register a flight's captures, and work out each one's pixel grid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from opvm.arrays import Size
-from opvm.building.captures import Capture
+from opvm.building.captures import Cameras, Capture, Frames
 from opvm.building.job import Job, SkippedFile
-from opvm.building.rigs import RigStore
+from opvm.building.rigs import Lender, RigStore
 from opvm.dataset.geometry import geometry_columns
 from opvm.errors import BadFileError
 from opvm.imaging.stretch import Levels, levels_of, steady_levels
 from opvm.registration.framing import Framing, frame
-from opvm.registration.surveying import Shot
-from opvm.registration.verdicts import UNREADABLE, Registration, register_shots
-from opvm.registration.views import Views
+from opvm.registration.surveying import Attempt, Measurement
+from opvm.registration.verdicts import ERROR_LIMIT_PX, UNREADABLE, Registration, register_with
 
 
 @dataclass(frozen=True)
@@ -41,24 +41,25 @@ class _Loaded:
 def plan(job: Job, source: str, captures: Sequence[Capture]) -> list[Planned]:
     """Captures are in shooting order."""
     rigs = RigStore(job, source, captures)
+    shop = job.workshop.within("register", rigs.lender, [(one.row["id"], one.cameras) for one in captures])
     loaded: dict[int, _Loaded] = {}
     faults: dict[int, BadFileError] = {}
+    batches = count()
 
-    def load(index: int) -> Views | None:
-        capture = captures[index]
-        try:
-            thermal = capture.frames.thermal()
-            views = capture.frames.views(thermal)
-        except BadFileError as error:
-            faults[index] = error
-            return None
-        rigs.prepare(capture.cameras, views)
-        levels = None if thermal.values.dtype == np.uint8 else levels_of(thermal.values)
-        loaded[index] = _Loaded((views.ir_size_wh, views.rgb_size_wh), thermal.file_size_wh, levels)
-        return views
+    def measurer(attempts: Sequence[Attempt]) -> Iterator[Measurement | None]:
+        items = [(attempt, captures[attempt.index].frames, captures[attempt.index].cameras) for attempt in attempts]
+        results = shop.within(next(batches), [attempt.index for attempt in attempts]).each(
+            partial(_measure, rigs.lender), items, still_holds=lambda result: not isinstance(result, BadFileError)
+        )
+        for (attempt, _, cameras), result in zip(items, results, strict=True):
+            if isinstance(result, BadFileError):
+                faults[attempt.index] = result
+                yield None
+            else:
+                found, loaded[attempt.index] = result
+                yield replace(found, lent=rigs.borrow((cameras, *loaded[attempt.index].sizes)))
 
-    shots = [Shot(partial(load, n), one.cameras, partial(rigs.lent, one.cameras)) for n, one in enumerate(captures)]
-    results = register_shots(shots, job.progress)
+    results = register_with(measurer, [ERROR_LIMIT_PX] * len(captures), job.progress)
     measured = {index: one.levels for index, one in sorted(loaded.items()) if one.levels}
     steady = dict(zip(measured, steady_levels(list(measured.values())), strict=True))
     return [
@@ -69,6 +70,22 @@ def plan(job: Job, source: str, captures: Sequence[Capture]) -> list[Planned]:
     ]
 
 
+def _measure(lender: Lender, item: tuple[Attempt, Frames, Cameras]) -> tuple[Measurement, _Loaded] | BadFileError:
+    attempt, frames, cameras = item
+    try:
+        thermal = frames.thermal()
+        views = frames.views(thermal)
+    except BadFileError as error:
+        return error
+    sizes = views.ir_size_wh, views.rgb_size_wh
+    loan = lender.loan((cameras, *sizes))
+    if loan.calibrated:
+        views.calibrated = loan.calibrated.parameters
+    levels = None if thermal.values.dtype == np.uint8 else levels_of(thermal.values)
+    found = replace(attempt.on(views, cameras, loan.rig), lent=None)  # a copy would pass for another rig
+    return found, _Loaded(sizes, thermal.file_size_wh, levels)
+
+
 def unreadable(job: Job, error: BadFileError) -> dict[str, Any]:
     job.skipped.append(SkippedFile(error.path, error.cause))
     return {"skipped": f"{UNREADABLE}: {error.path.name}: {error.cause}"}
@@ -77,7 +94,7 @@ def unreadable(job: Job, error: BadFileError) -> dict[str, Any]:
 def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, loaded: _Loaded) -> Planned:
     row, framing = dict(capture.row), None
     row["ir_file_width"], row["ir_file_height"] = loaded.ir_file_size_wh
-    row["rig"] = rigs.store(capture.cameras, loaded.sizes, result.rig) if result.rig or result.needs_rig else None
+    row["rig"] = rigs.store((capture.cameras, *loaded.sizes), result.rig) if result.rig or result.needs_rig else None
     result = result.after_lag(capture.lag_px, capture.lag_error_px)
     if result.verdict != "reject" and result.transform:
         lens = job.writer.manifest.rigs[row["rig"]].rgb_lens if row["rig"] else None

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from threading import Lock
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,87 +10,97 @@ from opvm.arrays import Size
 from opvm.building.captures import Cameras, Capture
 from opvm.building.job import Job
 from opvm.calibration.lens import Lens
+from opvm.calibration.rig_file import Calibration
 from opvm.dataset.manifest import StoredRig
 from opvm.errors import OpvmError
 from opvm.registration.calibrated import calibrated_transform, is_of_pair, lens_gap_px
 from opvm.registration.rig import Pose, Rig, lent_rig
 from opvm.registration.transform import PARAMETERS, Transform
 from opvm.registration.verdicts import ERROR_LIMIT_PX, PAIRS_TO_VOUCH
-from opvm.registration.views import Views
 
 UNNAMED = "card "  # begins the name of an aircraft that gave no serial number
 NO_ZOOM = "/"  # neither camera's files state a focal length or a digital zoom
 _Key = tuple[Cameras, Size, Size]
 
 
+@dataclass(frozen=True)
+class Loan:
+    """What is known of a flight's cameras before its own pictures are seen."""
+
+    rig: Rig | None
+    calibrated: Transform | None
+    new_entry: StoredRig | None  # a calibration of the pair that the dataset does not have yet
+
+
+@dataclass(frozen=True)
+class Lender:
+    """The stored rigs as they were before a flight, and the calibration if there is one."""
+
+    source: str
+    stored: Sequence[StoredRig]
+    calibration: Calibration | None
+    usual: Cameras | None  # a calibration holds for one zoom and does not say which, so it is taken to be this
+    _loans: dict[_Key, Loan] = field(default_factory=dict, repr=False)
+
+    def loan(self, key: _Key) -> Loan:
+        if key not in self._loans:
+            calibrated, entry = self._calibrate(key)
+            self._loans.setdefault(key, Loan(_lent(key, [*self.stored, *filter(None, [entry])]), calibrated, entry))
+        return self._loans[key]
+
+    def _calibrate(self, key: _Key) -> tuple[Transform | None, StoredRig | None]:
+        cameras, ir_size, rgb_size = key
+        if self.calibration is None or cameras != self.usual:
+            return None, None
+        try:
+            calibration = self.calibration.scaled_to(ir_size, rgb_size)
+        except OpvmError as error:
+            raise OpvmError(f"{self.source}: {error}") from error
+        transform = calibrated_transform(calibration, rgb_size)
+        if not is_of_pair(calibration):
+            return transform, None
+        entry = _entry(self.source, key, transform)
+        entry.calibrated, entry.rgb_lens = True, calibration.rgb
+        entry.error_px = round(calibration.rig_error_px or 1.0, 3)
+        known = [other.transform for other in self.stored if other.calibrated and key_of(other) == key]
+        return transform, None if entry.transform in known else entry
+
+
 class RigStore:
-    """The stored rigs, and the calibration if there is one, as one flight needs them."""
+    """The manifest's rigs, as one flight borrows from them and adds to them."""
 
     def __init__(self, job: Job, source: str, captures: Sequence[Capture]) -> None:
         self._job, self._source, self._rigs = job, source, job.writer.manifest.rigs
-        # A calibration holds for one zoom, and does not say which. The flight's usual one is the likeliest.
-        self._usual = Counter(capture.cameras for capture in captures).most_common(1)[0][0] if captures else None
-        self._calibrated: dict[_Key, Transform | None] = {}
-        self._lent: dict[_Key, Rig | None] = {}
+        used = Counter(capture.cameras for capture in captures)
+        aircraft = {cameras.aircraft for cameras in used}
+        own = [entry for entry in self._rigs.values() if entry.aircraft in aircraft]
+        self.lender = Lender(source, own, job.calibration, used.most_common(1)[0][0] if used else None)
+        self._borrowed: set[_Key] = set()
         self._names: dict[tuple[_Key, Rig | None], str] = {}
-        self._lock = Lock()
 
-    def prepare(self, cameras: Cameras, views: Views) -> None:
-        key = (cameras, views.ir_size_wh, views.rgb_size_wh)
-        with self._lock:
-            if key not in self._lent:
-                self._calibrated[key] = self._calibrate(key)
-                self._lent[key] = self._lend(key)
-        if calibrated := self._calibrated[key]:
-            views.calibrated = calibrated.parameters
+    def borrow(self, key: _Key) -> Rig | None:
+        loan = self.lender.loan(key)
+        if loan.new_entry and key not in self._borrowed:
+            self._add(loan.new_entry)
+        self._borrowed.add(key)
+        return loan.rig
 
-    def lent(self, cameras: Cameras, views: Views) -> Rig | None:
-        return self._lent[cameras, views.ir_size_wh, views.rgb_size_wh]
-
-    def store(self, cameras: Cameras, sizes: tuple[Size, Size], rig: Rig | None) -> str:
+    def store(self, key: _Key, rig: Rig | None) -> str:
         """The name under which the manifest has this rig of the flight. With None, one that is yet to be found."""
-        key = (cameras, *sizes)
         if (key, rig) not in self._names:
-            entry = self._entry(key, rig.transform if rig else None)
+            entry, loan = _entry(self._source, key, rig.transform if rig else None), self.lender.loan(key)
             if rig:
-                is_own = rig is not self._lent[key]
+                is_own = rig is not loan.rig
                 entry.error_px, entry.pairs = round(rig.error_px, 3), rig.pairs if is_own else 0
                 entry.rgb_lens = self._lens_for(key, rig.transform)
-                if is_own and (calibrated := self._calibrated[key]):
-                    self._compare(rig, calibrated)
+                if is_own and loan.calibrated:
+                    self._compare(rig, loan.calibrated)
             self._names[key, rig] = self._add(entry)
         return self._names[key, rig]
 
-    def _calibrate(self, key: _Key) -> Transform | None:
-        cameras, ir_size, rgb_size = key
-        if self._job.calibration is None or cameras != self._usual:
-            return None
-        try:
-            calibration = self._job.calibration.scaled_to(ir_size, rgb_size)
-        except OpvmError as error:
-            raise OpvmError(f"{self._source}: {error}") from error
-        transform = calibrated_transform(calibration, rgb_size)
-        if is_of_pair(calibration):
-            entry = self._entry(key, transform)
-            entry.calibrated, entry.rgb_lens = True, calibration.rgb
-            entry.error_px = round(calibration.rig_error_px or 1.0, 3)
-            if not any(other.calibrated and other.transform == entry.transform for other in self._stored(key)):
-                self._add(entry)
-        return transform
-
-    def _lend(self, key: _Key) -> Rig | None:
-        """Flights show a rig as it flies, so a calibration counts only where there is none."""
-        stored = lenders_for(key, self._rigs.values())[::-1]
-        flown = [entry for entry in stored if entry.pairs >= PAIRS_TO_VOUCH]
-        lenders = flown or [entry for entry in stored if entry.calibrated][:1] or stored
-        if not lenders:
-            return None
-        pairs = sum(PAIRS_TO_VOUCH if entry.calibrated else entry.pairs for entry in lenders)
-        return lent_rig([transform_of(entry) for entry in lenders], [e.error_px or 0 for e in lenders], pairs)
-
     def _lens_for(self, key: _Key, transform: Transform) -> Lens | None:
         """The calibrated visible lens, unless the footage is at another zoom."""
-        calibrated = [entry for entry in self._stored(key) if entry.calibrated]
+        calibrated = [entry for entry in self._rigs.values() if entry.calibrated and key_of(entry) == key]
         fits = (
             calibrated and abs(np.log(abs(Pose.of(transform_of(calibrated[-1])).turn / Pose.of(transform).turn))) < 0.05
         )
@@ -107,26 +117,35 @@ class RigStore:
                 f"Either {cause}, or it is another camera's calibration."
             )
 
-    def _stored(self, key: _Key) -> list[StoredRig]:
-        return [entry for entry in self._rigs.values() if key_of(entry) == key and entry.transform]
-
-    def _entry(self, key: _Key, transform: Transform | None) -> StoredRig:
-        cameras, ir_size, rgb_size = key
-        parameters = dict(zip(PARAMETERS, transform.parameters.round(7).tolist(), strict=True)) if transform else None
-        return StoredRig(
-            aircraft=cameras.aircraft,
-            source=self._source,
-            ir_size_wh=ir_size,
-            rgb_size_wh=rgb_size,
-            zoom=cameras.zoom,
-            transform=parameters,
-        )
-
     def _add(self, entry: StoredRig) -> str:
         names = (f"{self._source}/{number}" for number in range(1, len(self._rigs) + 2))
         name = next(name for name in names if name not in self._rigs)
         self._rigs[name] = entry
         return name
+
+
+def _entry(source: str, key: _Key, transform: Transform | None) -> StoredRig:
+    cameras, ir_size, rgb_size = key
+    parameters = dict(zip(PARAMETERS, transform.parameters.round(7).tolist(), strict=True)) if transform else None
+    return StoredRig(
+        aircraft=cameras.aircraft,
+        source=source,
+        ir_size_wh=ir_size,
+        rgb_size_wh=rgb_size,
+        zoom=cameras.zoom,
+        transform=parameters,
+    )
+
+
+def _lent(key: _Key, rigs: Iterable[StoredRig]) -> Rig | None:
+    """Flights show a rig as it flies, so a calibration counts only where there is none."""
+    stored = lenders_for(key, rigs)[::-1]
+    flown = [entry for entry in stored if entry.pairs >= PAIRS_TO_VOUCH]
+    lenders = flown or [entry for entry in stored if entry.calibrated][:1] or stored
+    if not lenders:
+        return None
+    pairs = sum(PAIRS_TO_VOUCH if entry.calibrated else entry.pairs for entry in lenders)
+    return lent_rig([transform_of(entry) for entry in lenders], [entry.error_px or 0 for entry in lenders], pairs)
 
 
 def lenders_for(key: _Key, rigs: Iterable[StoredRig]) -> list[StoredRig]:

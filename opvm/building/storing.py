@@ -1,25 +1,28 @@
 """Resample planned captures and write their images."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import cv2
 import numpy as np
 
 from opvm.arrays import Pixels
 from opvm.building.job import Job
 from opvm.building.registering import Planned, unreadable
+from opvm.building.stretches import Stretch, glance_of, join_seams, stretches
+from opvm.crews.workshop import Workshop
 from opvm.curation.glances import Glance
 from opvm.curation.selecting import Outcome, select
 from opvm.dataset.holding import hold_originals
+from opvm.dataset.settings import Settings
+from opvm.dataset.shelf import Shelf
 from opvm.errors import BadFileError
 from opvm.imaging.encoding import jpeg, lossless, preview
 from opvm.imaging.stretch import stretch
 from opvm.parallel import in_parallel
 from opvm.progress import counting
 
-GLANCE_WIDTH = 800
 _Row = dict[str, Any]
 _WRITTEN_ONLY = ("transform", "crop", "width", "height")
 
@@ -32,89 +35,137 @@ class _Pictures:
     ir: Pixels  # 8 bit
 
 
+@dataclass(frozen=True)
+class _Stored:
+    row: _Row
+    files: Sequence[str] = ()
+    fault: BadFileError | None = None
+
+
 def store_all(job: Job, planned: Sequence[Planned]) -> list[_Row]:
-    """Write every capture that registered. Returns their rows, in order."""
-
-    def work(one: Planned) -> _Row:
-        pictures = _read(job, one)
-        return pictures if isinstance(pictures, dict) else _stored(job, one, pictures)
-
-    return list(counting(in_parallel(work, planned), "Writing", len(planned), job.progress))
+    """Write every capture that registered, and a preview of the others. Returns their rows, in order."""
+    stage = partial(_store, job.shelf, job.settings)
+    stored = _workshop(job, "store", planned).each(stage, planned, still_holds=partial(_is_on, job.shelf))
+    return [_row_of(job, one) for one in counting(stored, "Writing", len(planned), job.progress)]
 
 
 def store_distinct(job: Job, planned: Sequence[Planned]) -> list[_Row]:
     """The same, but duplicates and frames of low quality get only a preview."""
-    held: dict[int, _Pictures] = {}
-    rows: dict[int, _Row] = {}
+    parts = stretches(planned)
+    results = _workshop(job, "select", planned).each(
+        partial(_store_stretch, job.shelf, job.settings),
+        parts,
+        is_long=True,
+        still_holds=lambda result: all(_is_on(job.shelf, one) for one in result[0]),
+    )
+    rows: dict[str, _Row] = {}
+    kept = []
+    for stored, ids in counting(results, "Writing", len(parts), job.progress):
+        rows |= {one.row["id"]: _row_of(job, one) for one in stored}
+        kept.append(ids)
+    plans = {one.row["id"]: one for one in planned}
+    repeats = join_seams(job, rows, kept, lambda pair_id: plans[pair_id].capture.frames, photos=True)
+    firsts = [replace(plans[ids[0]], row=rows[ids[0]]) for ids in kept[1:] if ids]
+    firsts = [Planned(one.capture, one.row) if one.row["id"] in repeats else one for one in firsts]
+    return list((rows | {row["id"]: row for row in store_all(job, firsts)}).values())
 
-    def look(one: Planned) -> _Row | tuple[_Pictures, Glance]:
-        pictures = _read(job, one)
-        if isinstance(pictures, dict):
-            return pictures
+
+def _workshop(job: Job, stage: str, planned: Sequence[Planned]) -> Workshop:
+    return job.workshop.within(stage, [(one.row, one.levels) for one in planned])
+
+
+def _is_on(shelf: Shelf, stored: _Stored) -> bool:
+    return not stored.fault and all(map(shelf.has, stored.files))
+
+
+def _row_of(job: Job, stored: _Stored) -> _Row:
+    return stored.row | unreadable(job, stored.fault) if stored.fault else stored.row
+
+
+def _store(shelf: Shelf, settings: Settings, one: Planned) -> _Stored:
+    pictures = _read(one)
+    return pictures if isinstance(pictures, _Stored) else _written(shelf, settings, one, pictures)
+
+
+def _store_stretch(shelf: Shelf, settings: Settings, part: Stretch[Planned]) -> tuple[list[_Stored], list[str]]:
+    """Also gives the ids that are kept. The first of them may repeat the stretch before, so it is not written yet."""
+    planned = list(part.items)
+    held: dict[int, _Pictures] = {}
+    stored: dict[int, _Stored] = {}
+    kept: list[int] = []
+
+    def look(place: int) -> _Stored | tuple[_Pictures, Glance] | None:
+        one = planned[place]
         if not (one.framing or one.needs_rig):
-            return _stored(job, one, pictures)
-        return pictures, glance_of(cv2.cvtColor(pictures.rgb, cv2.COLOR_RGB2GRAY), pictures.ir)
+            return _store(shelf, settings, one) if place in part.own else None
+        pictures = _read(one)
+        return pictures if isinstance(pictures, _Stored) else (pictures, glance_of(pictures.rgb, pictures.ir))
 
     def glances() -> Iterator[tuple[int, Glance]]:
-        for index, seen in enumerate(counting(in_parallel(look, planned), "Writing", len(planned), job.progress)):
-            if isinstance(seen, dict):
-                rows[index] = seen
-            else:
-                held[index], planned[index].row["light"] = seen[0], seen[1].light
-                yield index, seen[1]
+        for place, seen in enumerate(in_parallel(look, range(len(planned)))):
+            if isinstance(seen, _Stored):
+                stored[place] = seen
+            elif seen:
+                held[place] = seen[0]
+                planned[place] = replace(planned[place], row=planned[place].row | {"light": seen[1].light})
+                yield place, seen[1]
 
-    def drop(index: int) -> None:
-        rows[index] = _previewed(job, planned[index].row, held.pop(index))
+    def drop(place: int) -> None:
+        stored[place] = _previewed(shelf, planned[place].row, held.pop(place))
+
+    def outcomes() -> Iterator[Outcome[int]]:
+        chosen = select(glances(), min_new_view=settings.min_new_view, photos=True, among=part.own, on_dropped=drop)
+        for outcome in chosen:
+            kept.extend([outcome.key] * outcome.is_kept)
+            yield outcome
 
     def finish(outcome: Outcome[int]) -> None:
-        index = outcome.key
-        if outcome.is_kept:
-            rows[index] = _stored(job, planned[index], held.pop(index))
-        else:
+        place = outcome.key
+        if not outcome.is_kept:
             twin = None if outcome.duplicate_of is None else planned[outcome.duplicate_of].row["id"]
-            rows[index] |= {"duplicate_of": twin, "quality_issue": outcome.quality_issue}
+            stored[place].row.update(duplicate_of=twin, quality_issue=outcome.quality_issue)
+        elif place == kept[0] and part.own.start:
+            stored[place] = _Stored(planned[place].row)
+        else:
+            stored[place] = _written(shelf, settings, planned[place], held.pop(place))
 
-    for _ in in_parallel(
-        finish, select(glances(), min_new_view=job.settings.min_new_view, photos=True, on_dropped=drop)
-    ):
+    for _ in in_parallel(finish, outcomes()):
         pass
-    return [rows[index] for index in range(len(planned))]
+    return [stored[place] for place in part.own], [planned[place].row["id"] for place in kept]
 
 
-def glance_of(grey: Pixels, ir: Pixels) -> Glance:
-    shrink = max(round(grey.shape[1] / GLANCE_WIDTH), 1)
-    return Glance.of(cv2.resize(grey, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA), ir)
-
-
-def _read(job: Job, one: Planned) -> _Pictures | _Row:
-    """The pictures, or the finished row of a capture that has none."""
+def _read(one: Planned) -> _Pictures | _Stored:
+    """The pictures, or the end of a capture that has none."""
     if one.row.get("skipped"):
-        return one.row
+        return _Stored(one.row)
     try:
         step = one.framing.step if one.framing else 1 if one.needs_rig else 4
         (rgb, shrink), values = one.capture.frames.visible(step), one.capture.frames.thermal().values
     except BadFileError as error:
-        return one.capture.row | unreadable(job, error)
+        return _Stored(one.capture.row, fault=error)
     return _Pictures(rgb, shrink, values, stretch(values, one.levels) if one.levels else values)
 
 
-def _stored(job: Job, one: Planned, pictures: _Pictures) -> _Row:
-    store, name, quality = job.writer.store, one.row["id"], job.settings.jpeg_quality
+def _written(shelf: Shelf, settings: Settings, one: Planned, pictures: _Pictures) -> _Stored:
+    name, quality = one.row["id"], settings.jpeg_quality
     if one.framing is None:
-        if one.needs_rig:  # its card may be wiped by the time that a rig turns up
-            hold_originals(job.writer, name, jpeg(pictures.rgb, 98), *lossless(pictures.values))
-        return _previewed(job, one.row, pictures)
-    row = one.row | {
-        "rgb_path": store("images", f"{name}.jpg", jpeg(one.framing.visible(pictures.rgb, pictures.shrink), quality)),
-        "ir_path": store("infrared", f"{name}.jpg", jpeg(one.framing.thermal(pictures.ir), quality)),
+        # Its card may be wiped by the time that a rig turns up.
+        held = hold_originals(shelf, name, jpeg(pictures.rgb, 98), *lossless(pictures.values)) if one.needs_rig else []
+        return _previewed(shelf, one.row, pictures, held)
+    visible, thermal = one.framing.visible(pictures.rgb, pictures.shrink), one.framing.thermal(pictures.ir)
+    paths = {
+        "rgb_path": shelf.store("images", f"{name}.jpg", jpeg(visible, quality)),
+        "ir_path": shelf.store("infrared", f"{name}.jpg", jpeg(thermal, quality)),
     }
+    row = dict(one.row)
     if one.levels and pictures.values.dtype != np.uint8:
         data, suffix = lossless(pictures.values)
-        row["radiometric_path"] = store("radiometric", name + suffix, data)
+        paths["radiometric_path"] = shelf.store("radiometric", name + suffix, data)
         row["ir_low"], row["ir_high"] = one.levels
-    return row
+    return _Stored(row | paths, list(paths.values()))
 
 
-def _previewed(job: Job, row: _Row, pictures: _Pictures) -> _Row:
-    path = job.writer.store("previews", f"{row['id']}.jpg", preview(pictures.rgb, pictures.ir))
-    return {column: value for column, value in row.items() if column not in _WRITTEN_ONLY} | {"preview_path": path}
+def _previewed(shelf: Shelf, row: _Row, pictures: _Pictures, held: Sequence[str] = ()) -> _Stored:
+    path = shelf.store("previews", f"{row['id']}.jpg", preview(pictures.rgb, pictures.ir))
+    row = {column: value for column, value in row.items() if column not in _WRITTEN_ONLY}
+    return _Stored(row | {"preview_path": path}, [path, *held])

@@ -3,198 +3,159 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
-
-from opvm.arrays import Floats
+from opvm.building.aligning import TimedMoment, VideoOptions, align
 from opvm.building.captures import Cameras, Capture
 from opvm.building.job import Job
 from opvm.building.logs import logged
-from opvm.building.spool import Spool, VideoFrames
-from opvm.building.storing import glance_of
+from opvm.building.spool import VideoFrames
+from opvm.building.stretches import Stretch, glance_of, join_seams, stretches
 from opvm.curation.glances import Glance
 from opvm.curation.selecting import select
 from opvm.dataset import layout
-from opvm.dataset.sources import as_text, relative_to_source
-from opvm.errors import OpvmError
+from opvm.dataset.sources import as_text
 from opvm.flights.content import digest_of
-from opvm.flights.footage import Footage
-from opvm.flights.moments import Moment, choose_moments
 from opvm.flights.recordings import Recording
-from opvm.flights.scene_sync import PointMap
-from opvm.flights.stacks import Stack
-from opvm.flights.syncing import SURE_S, find_timing
 from opvm.flights.telemetry import Track
-from opvm.flights.thermal_trace import ThermalTrace, trace
 from opvm.flights.timing import Timing
 from opvm.imaging.encoding import preview
 from opvm.parallel import in_parallel
 from opvm.progress import counting
-from opvm.registration.pictures import register, to_8_bit
+from opvm.registration.pictures import to_8_bit
 
 UNDECODABLE = "a frame cannot be decoded"
 SYNC_ISSUE = "the time offset is not known well enough, and the picture moves"
 
-
-@dataclass(frozen=True)
-class VideoOptions:
-    offset_s: float | None = None
-    ir_fps: float | None = None
-    log: Track | None = None
-
-    def of_timing(self) -> dict[str, float]:
-        """Those given that decide which frames go together."""
-        given = {"given_offset_s": self.offset_s, "ir_fps": self.ir_fps}
-        return {key: value for key, value in given.items() if value is not None}
+_Row = dict[str, Any]
 
 
 @dataclass
 class Sampled:
     timing: Timing
-    rows: list[dict[str, Any]]  # of all moments, in order
+    rows: dict[str, _Row]  # of all moments, in order, by id
     captures: list[Capture] = field(default_factory=list)  # those still to be registered
+    previews: dict[str, Path] = field(default_factory=dict)  # of those that were dropped, yet to be stored
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    """What became of a stretch."""
+
+    columns: dict[str, _Row]
+    kept: dict[str, bool]  # and whether its visible picture is blank
+    dropped: list[str]  # each has a preview
 
 
 def sample(
     job: Job,
-    source: str,
     aircraft: str,
     recording: Recording,
     content: str,
     options: VideoOptions,
     logs: Sequence[Track],
-    spool: Spool,
+    spool_bytes: int,
 ) -> Sampled:
+    """This reads nothing of the dataset and leaves it as it is, so it can run before the recording's turn."""
     rgb, ir = recording.rgb.footage, recording.ir.footage
-    rates = _rates(rgb, ir, options.ir_fps)
-    thermal = trace(ir, job.progress)
-    job.progress("Aligning the clocks", 0, 1)
-    guess = Timing(recording.offset_s + rgb.times_s[0] - ir.times_s[0])
-    if options.offset_s is None:
-        timing = find_timing(rgb, thermal, guess, rates, partial(_rough_map, rgb, ir, guess))
-    else:
-        given_s = options.offset_s + recording.sequel_shift_s + rgb.times_s[0] - ir.times_s[0]
-        timing = Timing(float(given_s), method="given", error_s=0)
-    job.progress("Aligning the clocks", 1, 1)
-    moments = choose_moments(rgb, thermal, timing, job.settings.max_pairs_per_second, job.settings.min_new_view)
-    rgb_times_s = rgb.times_s[[moment.rgb_frame for moment in moments]]
-    ir_times_s = ir.times_s[[moment.ir_frame for moment in moments]]
+    aligned = align(job, recording, options)
+    rgb_times_s = rgb.times_s[[moment.rgb_frame for moment in aligned.moments]]
+    ir_times_s = ir.times_s[[moment.ir_frame for moment in aligned.moments]]
     telemetry, zooms = logged(job, recording, rgb_times_s, ir_times_s, options.log, logs)
-
-    sampled = Sampled(timing, [])
-    for moment, columns, rgb_time_s, ir_time_s in zip(moments, telemetry, rgb_times_s, ir_times_s, strict=True):
+    sampled = Sampled(aligned.timing, {})
+    for moment, columns in zip(aligned.moments, telemetry, strict=True):
         its = digest_of(f"{content} {moment.rgb_frame} {moment.ir_frame} {options.of_timing()}".encode())
-        error_s = timing.error_at(ir_time_s)
-        row = columns | {
-            "id": layout.pair_id(f"{layout.safe_name(rgb.path.stem, 40)}_{moment.rgb_frame:06d}", its),
-            "name": as_text(rgb.path.stem),
-            "source": source,
-            "content": its,
-            "rgb_file": relative_to_source(job.writer, source, rgb.path),
-            "ir_file": relative_to_source(job.writer, source, ir.path),
-            "rgb_frame": moment.rgb_frame,
-            "ir_frame": moment.ir_frame,
-            "rgb_time_s": rgb_time_s,
-            "ir_time_s": ir_time_s,
-            "skipped": UNDECODABLE
-            if np.isnan(thermal.differences[moment.ir_frame])
-            else job.height_fault(columns["height_m"]),
-            "quality_issue": "the thermal picture is frozen" if moment.is_frozen else None,
-            "sync_issue": SYNC_ISSUE if error_s > SURE_S and thermal.is_lively(ir_time_s, 2 * error_s + 0.2) else None,
-        }
-        sampled.rows.append(job.tagged(row))
-    velocities, lags_s = thermal.velocities(ir_times_s), timing.to_ir(rgb_times_s) - ir_times_s
-    for index, is_black in _distinct(job, rgb, thermal, moments, sampled.rows, spool).items():
-        row, moment, velocity = sampled.rows[index], moments[index], complex(velocities[index])
+        row = _row(job, rgb.path.stem, its, moment, columns)
+        sampled.rows[row["id"]] = row
+
+    moments = dict(zip(sampled.rows, aligned.moments, strict=True))
+    zoom_of = dict(zip(sampled.rows, zooms, strict=True))
+    wanted = [pair_id for pair_id, row in sampled.rows.items() if not (row["skipped"] or row["quality_issue"])]
+    shop = job.workshop.within("choose", wanted)
+    frames = {id_: VideoFrames(rgb, moments[id_].rgb_frame, ir, moments[id_].ir_frame, shop.folder) for id_ in wanted}
+    parts = stretches(list(frames.items()))
+
+    def still_holds(one: _Chosen) -> bool:
+        is_whole = not any("skipped" in columns for columns in one.columns.values())
+        return is_whole and all(_preview_file(shop.folder, pair_id).is_file() for pair_id in one.dropped)
+
+    stage = partial(_choose, shop.folder, job.settings.min_new_view, spool_bytes // max(len(parts), 1))
+    results = shop.each(stage, parts, is_long=True, still_holds=still_holds)
+    chosen = list(counting(results, "Choosing frames", len(parts), job.progress))
+    for one in chosen:
+        for pair_id, columns in one.columns.items():
+            sampled.rows[pair_id] |= columns
+        sampled.previews |= {pair_id: _preview_file(shop.folder, pair_id) for pair_id in one.dropped}
+    join_seams(job, sampled.rows, [list(one.kept) for one in chosen], frames.__getitem__, photos=False)
+    for pair_id, is_black in (kept for one in chosen for kept in one.kept.items()):
+        row, moment = sampled.rows[pair_id], moments[pair_id]
         # Against a visible picture that shows nothing, no moment is wrong.
         row["sync_issue"] = None if is_black else row["sync_issue"]
-        error_s = (
-            0 if is_black or row["sync_issue"] else np.hypot(timing.error_at(ir_times_s[index]), lags_s[index] / 4)
-        )
-        frames = VideoFrames(spool, row["id"], rgb, moment.rgb_frame, ir, moment.ir_frame)
-        lag = velocity * float(lags_s[index]), abs(velocity) * float(error_s)
-        sampled.captures.append(Capture(row, Cameras(aircraft, zooms[index]), frames, *lag))
+        lag = moment.lag_px, 0 if is_black or row["sync_issue"] else moment.lag_error_px
+        sampled.captures.append(Capture(row, Cameras(aircraft, zoom_of[pair_id]), frames[pair_id], *lag))
     return sampled
 
 
-def _rates(rgb: Footage, ir: Footage, given: float | None) -> list[float]:
-    """The frame rates that thermal footage with no clock may have."""
-    if not isinstance(ir, Stack):
-        return []
-    rates = [given] if given else ir.likely_rates(rgb.duration_s)
-    ir.set_rate(rates[0])
-    return rates
+def _row(job: Job, stem: str, content: str, moment: TimedMoment, logged_columns: _Row) -> _Row:
+    row = logged_columns | {
+        "id": layout.pair_id(f"{layout.safe_name(stem, 40)}_{moment.rgb_frame:06d}", content),
+        "name": as_text(stem),
+        "content": content,
+        "rgb_frame": moment.rgb_frame,
+        "ir_frame": moment.ir_frame,
+        "rgb_time_s": moment.rgb_time_s,
+        "ir_time_s": moment.ir_time_s,
+        "skipped": job.height_fault(logged_columns["height_m"]) if moment.is_readable else UNDECODABLE,
+        "quality_issue": "the thermal picture is frozen" if moment.is_frozen else None,
+        "sync_issue": SYNC_ISSUE if moment.is_unsure else None,
+    }
+    return job.tagged(row)
 
 
-def _rough_map(rgb: Footage, ir: Footage, guess: Timing, ir_times_s: Floats) -> PointMap | None:
-    """With the camera still, frames from about the same time register."""
-    for frame, partner in zip(
-        rgb.nearest(guess.to_rgb(ir_times_s)).tolist(), ir.nearest(ir_times_s).tolist(), strict=True
-    ):
-        try:
-            found = register(rgb.frame(frame).grey(), ir.thermal(ir.frame(partner)))
-        except OpvmError:
-            continue
-        if found.verdict != "reject":
-            return found.ir_to_rgb
-    return None
+def _preview_file(folder: Path, pair_id: str) -> Path:
+    return folder / f"{pair_id}.jpg"
 
 
-def _distinct(
-    job: Job,
-    rgb: Footage,
-    thermal: ThermalTrace,
-    moments: Sequence[Moment],
-    rows: Sequence[dict[str, Any]],
-    spool: Spool,
-) -> dict[int, bool]:
-    """Decode the moments, and record in their rows why some are dropped.
-
-    Spools the others, and gives for each whether its visible picture is blank.
-    """
-    ir = thermal.footage
-    place = {moment.rgb_frame: index for index, moment in enumerate(moments)}
-    wanted = [
-        moments[index].rgb_frame for index, row in enumerate(rows) if not (row["skipped"] or row["quality_issue"])
-    ]
-    small: dict[int, Glance] = {}
+def _choose(folder: Path, min_new_view: float, spool_bytes: int, stretch: Stretch[tuple[str, VideoFrames]]) -> _Chosen:
+    """Decode a stretch's moments, and park those that are kept."""
+    ids, frames = [pair_id for pair_id, _ in stretch.items], [one for _, one in stretch.items]
+    rgb, ir = frames[0].rgb, frames[0].ir
+    place_of = {one.rgb_frame: place for place, one in enumerate(frames)}
+    chosen = _Chosen({ids[place]: {"skipped": UNDECODABLE} for place in stretch.own}, {}, [])
+    undecided: dict[int, Glance] = {}
 
     def look(task: list[int]) -> list[tuple[int, Glance]]:
-        partners = sorted({moments[place[frame]].ir_frame for frame in task})
-        values = {index: ir.thermal(frame) for index, frame in ir.read(partners)}
+        partners = sorted({frames[place_of[number]].ir_frame for number in task})
+        values = {number: ir.thermal(frame) for number, frame in ir.read(partners)}
         seen = []
         for number, frame in rgb.read(task):
-            index = place[number]
-            if (its := values.get(moments[index].ir_frame)) is not None:
+            place = place_of[number]
+            if (its := values.get(frames[place].ir_frame)) is not None:
                 picture = frame.rgb()
-                spool.put(rows[index]["id"], picture, its)
-                seen.append((index, glance_of(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), to_8_bit(its))))
+                if place in stretch.own and len(chosen.kept) * (picture.nbytes + its.nbytes) <= spool_bytes:
+                    frames[place].park(picture, its)
+                seen.append((place, glance_of(picture, to_8_bit(its))))
         return seen
 
     def glances() -> Iterator[tuple[int, Glance]]:
-        seen = (one for task in in_parallel(look, rgb.tasks(wanted, 2)) for one in task)
-        for index, glance in counting(seen, "Choosing frames", len(wanted), job.progress):
-            small[index], rows[index]["light"] = glance, glance.light
-            yield index, glance
+        for task in in_parallel(look, rgb.tasks(place_of, 2)):
+            undecided.update(task)
+            yield from task
 
-    def drop(index: int) -> None:
-        glance, name = small.pop(index), rows[index]["id"]
-        spool.drop(name)
-        rows[index]["preview_path"] = job.writer.store(
-            "previews", f"{name}.jpg", preview(glance.rgb.pixels, glance.ir.pixels)
-        )
+    def drop(place: int) -> None:
+        glance = undecided.pop(place)
+        frames[place].unpark()
+        _preview_file(folder, ids[place]).write_bytes(preview(glance.rgb.pixels, glance.ir.pixels))
+        chosen.columns[ids[place]] = {"light": glance.light}
+        chosen.dropped.append(ids[place])
 
-    kept, unread = {}, {place[frame] for frame in wanted}
-    for outcome in select(glances(), min_new_view=job.settings.min_new_view, on_dropped=drop):
-        unread.discard(outcome.key)
-        row = rows[outcome.key]
-        row["quality_issue"] = outcome.quality_issue
-        if outcome.duplicate_of is not None:
-            row["duplicate_of"] = rows[outcome.duplicate_of]["id"]
+    for outcome in select(glances(), min_new_view=min_new_view, among=stretch.own, on_dropped=drop):
+        pair_id = ids[outcome.key]
         if outcome.is_kept:
-            kept[outcome.key] = small.pop(outcome.key).rgb.is_blank
-    for index in unread:
-        rows[index]["skipped"] = UNDECODABLE
-    return kept
+            glance = undecided.pop(outcome.key)
+            chosen.columns[pair_id], chosen.kept[pair_id] = {"light": glance.light}, glance.rgb.is_blank
+        else:
+            twin = None if outcome.duplicate_of is None else ids[outcome.duplicate_of]
+            chosen.columns[pair_id] |= {"duplicate_of": twin, "quality_issue": outcome.quality_issue}
+    return chosen

@@ -1,7 +1,8 @@
 """Choosing the distinct, usable frames of a recording as they stream past."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, TypeVar
 
 from opvm.curation.changes import MIN_NEW_VIEW, compare
@@ -36,25 +37,30 @@ class _Run(Generic[Key]):
         yield from (Outcome(key, duplicate_of=self.best_key) for key in self.others)
 
 
+def is_repeat(kept: Glance, new: Glance, min_new_view: float, *, photos: bool) -> bool:
+    return compare(kept, new, min_new_view=min_new_view).is_duplicate(min_new_view, photos=photos)
+
+
 def select(
     frames: Iterable[tuple[Key, Glance]],
     *,
     min_new_view: float = MIN_NEW_VIEW,
     photos: bool = False,
+    among: Container[Key] | None = None,
     on_dropped: Callable[[Key], object] = lambda key: None,
 ) -> Iterator[Outcome[Key]]:
     """One outcome for each frame. The frames come in shooting order, and so do the outcomes of those that are kept.
 
     Which frame of a run is the sharpest is known only when the run ends, and its duplicates' outcomes follow it then.
     `on_dropped` hears of each frame as soon as it cannot be kept any more, so that at most three frames are ever
-    undecided: the best of the run, the one being judged, and the one after it.
+    undecided: the best of the run, the one being judged, and the one after it. Frames that are not `among` those to
+    decide only serve as neighbours.
     """
-
-    def repeats(kept: Glance, new: Glance) -> bool:
-        return compare(kept, new, min_new_view=min_new_view).is_duplicate(min_new_view, photos=photos)
-
+    repeats = partial(is_repeat, min_new_view=min_new_view, photos=photos)
     run: _Run[Key] | None = None
     for key, glance, issue in with_issues(frames):
+        if among is not None and key not in among:
+            continue
         if issue:
             on_dropped(key)
             yield Outcome(key, quality_issue=issue)

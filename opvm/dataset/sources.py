@@ -1,7 +1,8 @@
 """Which source files a dataset has seen, known by their content."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -23,22 +24,34 @@ class Seen:
     modified_ns: int
 
 
-def see_files(writer: Writer, paths: Collection[Path], progress: Progress = silent) -> dict[Path, Seen]:
+def see_file(path: Path) -> Seen:
+    try:
+        stat = path.stat()
+        return Seen(file_digest(path), stat.st_size, stat.st_mtime_ns)
+    except OSError:  # whoever opens it next names the fault
+        return Seen(f"unreadable {path.name}", 0, 0)
+
+
+def see_files(
+    writer: Writer,
+    paths: Collection[Path],
+    progress: Progress = silent,
+    see_each: Callable[[Sequence[Path]], Iterable[Seen]] = lambda paths: in_parallel(see_file, paths),
+) -> dict[Path, Seen]:
     """Digest files. One whose place, size and time are as the dataset recorded them is not read again."""
     files, sources = writer.table("files").dropna(subset="digest"), writer.manifest.sources
+    files = files[among(files["path"].str.rpartition("/")[2], {path.name for path in paths})] if len(files) else files
     columns = (files[column].tolist() for column in ("source", "path", "digest", "size", "modified_ns"))
     known = {Path(sources[source].location, path): Seen(*seen) for source, path, *seen in zip(*columns, strict=True)}
-
-    def see(path: Path) -> Seen:
-        try:
-            stat, before = path.stat(), known.get(path.absolute())
-            if before and (before.size, before.modified_ns) == (stat.st_size, stat.st_mtime_ns):
-                return before
-            return Seen(file_digest(path), stat.st_size, stat.st_mtime_ns)
-        except OSError:  # whoever opens it next names the fault
-            return Seen(f"unreadable {path.name}", 0, 0)
-
-    return dict(zip(paths, counting(in_parallel(see, paths), "Reading", len(paths), progress), strict=True))
+    seen = {}
+    for path in paths:
+        with suppress(KeyError, OSError):
+            before, stat = known[path.absolute()], path.stat()
+            if (before.size, before.modified_ns) == (stat.st_size, stat.st_mtime_ns):
+                seen[path] = before
+    new = [path for path in paths if path not in seen]
+    seen |= zip(new, counting(see_each(new), "Reading", len(new), progress), strict=True)
+    return {path: seen[path] for path in paths}
 
 
 def add_source(writer: Writer, name: str, source: Source, digests: Iterable[str]) -> str:

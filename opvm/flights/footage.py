@@ -41,7 +41,7 @@ class Footage(ABC):
     def __len__(self) -> int:
         return len(self.times_s)
 
-    @property
+    @cached_property
     def frame_s(self) -> float:
         return float(np.median(np.diff(self.times_s))) if len(self) > 1 else 1.0
 

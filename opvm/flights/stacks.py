@@ -49,7 +49,8 @@ class Stack(Footage):
         raise BadFileError(path, "none of its frames can be read", "Copy it again from the card")
 
     def set_rate(self, frames_a_second: float) -> None:
-        self.times_s = self._numbers / frames_a_second
+        self.rate, self.times_s = frames_a_second, self._numbers / frames_a_second
+        vars(self).pop("frame_s", None)
 
     def likely_rates(self, duration_s: float) -> list[float]:
         """The usual rates at which it would last about this long, the nearest first."""

@@ -1,7 +1,9 @@
 """One pass over thermal footage: which frames are new, how the camera moved, and where things moved."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +21,16 @@ _ANCHOR_STEPS = 5
 _ANCHOR_REACH = np.array([0.2, 0.15, 0.03, 0.03])
 
 
+class Traced(NamedTuple):
+    """A stretch of a `ThermalTrace`."""
+
+    frames: Indices
+    differences: Floats
+    activities: Pixels
+    stepped: Indices
+    steps: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class ThermalTrace:
     footage: Footage
@@ -26,6 +38,21 @@ class ThermalTrace:
     activities: Pixels  # likewise, by cell
     stepped: Indices  # the frames between which the camera was followed
     steps: Floats  # see `camera_step`
+
+    @classmethod
+    def joined(cls, footage: Footage, stretches: Iterable[Traced]) -> Self:
+        differences = np.full(len(footage), np.nan)
+        activities = np.zeros((len(footage), *ACTIVITY_CELLS[::-1]), np.float16)
+        stepped, steps = [np.zeros(1, int)], []
+        for one in stretches:
+            known = ~np.isnan(one.differences)
+            differences[one.frames[known]], activities[one.frames[known]] = (
+                one.differences[known],
+                one.activities[known],
+            )
+            stepped.append(one.stepped)
+            steps.append(one.steps)
+        return cls(footage, differences, activities, np.concatenate(stepped), np.vstack(steps))
 
     @cached_property
     def is_new(self) -> Mask:
@@ -100,32 +127,33 @@ class _Follower:
 
 
 def trace(footage: Footage, progress: Progress) -> ThermalTrace:
-    differences = np.full(len(footage), np.nan)
-    activities = np.zeros((len(footage), *ACTIVITY_CELLS[::-1]), np.float16)
-    every = max(round(_STEP_S / footage.frame_s), 1)
+    stretches = stretches_of(footage)
     footage.palette  # noqa: B018  (found once, before the threads ask for it)
+    traced = in_parallel(partial(trace_stretch, footage), stretches)
+    return ThermalTrace.joined(footage, counting(traced, "Reading thermal", len(stretches), progress))
 
-    def follow(task: list[int]) -> list[tuple[int, Floats]]:
-        """Also reads the next task's first frame, so that no step is missing between the two."""
-        end = min(task[-1] + 1, len(footage) - 1)
-        steps, last, follower = [], None, None
-        for index, frame in footage.read(range(task[0], end + 1)):
-            small = Thumbnail.of(footage.thermal(frame, quick=True), _SIDE)
-            if last is None:
-                if index == 0 or index > task[0]:
-                    differences[index] = np.inf
-            elif small.pixels.shape == last.pixels.shape:
-                differences[index], activities[index] = small.difference(last), activity(last, small)
-            else:
-                continue
-            if follower and ((index - task[0]) % every == 0 or index == end):
-                steps.append((index, follower.step_to(small)))
-            last, follower = small, follower or _Follower(small)
-        return steps
 
-    tasks = footage.tasks(range(len(footage)), 100)
-    steps = [
-        step for done in counting(in_parallel(follow, tasks), "Reading thermal", len(tasks), progress) for step in done
-    ]
-    stepped = np.array([0, *(index for index, _ in steps)])
-    return ThermalTrace(footage, differences, activities, stepped, np.array([step for _, step in steps]).reshape(-1, 4))
+def stretches_of(footage: Footage) -> list[range]:
+    """Each also has the next one's first frame, so that no step is missing between the two."""
+    return [range(task[0], min(task[-1] + 2, len(footage))) for task in footage.tasks(range(len(footage)), 100)]
+
+
+def trace_stretch(footage: Footage, stretch: range) -> Traced:
+    differences = np.full(len(stretch), np.nan)
+    activities = np.zeros((len(stretch), *ACTIVITY_CELLS[::-1]), np.float16)
+    every = max(round(_STEP_S / footage.frame_s), 1)
+    steps, last, follower = {}, None, None
+    for index, frame in footage.read(stretch):
+        small, place = Thumbnail.of(footage.thermal(frame, quick=True), _SIDE), index - stretch.start
+        if last is None:
+            if index == 0 or place:
+                differences[place] = np.inf
+        elif small.pixels.shape == last.pixels.shape:
+            differences[place], activities[place] = small.difference(last), activity(last, small)
+        else:
+            continue
+        if follower and (place % every == 0 or index == stretch[-1]):
+            steps[index] = follower.step_to(small)
+        last, follower = small, follower or _Follower(small)
+    stepped = np.array(list(steps), int)
+    return Traced(np.array(stretch), differences, activities, stepped, np.reshape(list(steps.values()), (-1, 4)))

@@ -87,6 +87,10 @@ class Video(Footage):
         finally:
             self._idle.append(container)
 
+    def __getstate__(self) -> dict[str, object]:
+        """A copy for another process has the index, and opens the file anew."""
+        return vars(self) | {"_idle": []}
+
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()

@@ -37,6 +37,9 @@ class Palette:
         # By luma and the top 6 bits of each chroma. Filled as colours turn up, since a picture has few of them.
         self._table = np.full(0 if curve is None else 1 << 20, -1, np.int16)
 
+    def __reduce__(self) -> tuple[type["Palette"], tuple[str, Floats | None]]:
+        return Palette, (self.name, self._curve)  # the table is quicker to fill again than to send
+
     def to_grey(self, rgb: Pixels) -> Pixels:
         """`rgb` is uint8."""
         if self.name == "red-hot":

@@ -3,18 +3,27 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from opvm.annotating.batches import Frame
 from opvm.annotating.merging import merge_labels
+from opvm.building.ahead import in_turn
+from opvm.building.aligning import VideoOptions
 from opvm.building.cards import Flight, flights_in, named_flight
-from opvm.building.flights import add_flight
+from opvm.building.flights import add_flight, working_on
 from opvm.building.job import Job, SkippedFile
 from opvm.building.summary import BuildResult, summarise
-from opvm.building.videos import VideoOptions
 from opvm.building.waiting import register_waiting
 from opvm.calibration.rig_file import read_calibration
-from opvm.dataset.settings import Recipe, read_recipe, settled
+from opvm.crews.cluster import cluster_at
+from opvm.crews.crew import Crew
+from opvm.crews.workshop import Workshop
+from opvm.dataset.holding import scratch
+from opvm.dataset.settings import Recipe, Settings, read_recipe, settled
 from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
 from opvm.flights.telemetry import read_track
@@ -43,48 +52,45 @@ def build(
     min_new_view: float | None = None,
     count: int | None = None,
     tags: Mapping[str, str] | None = None,
+    scheduler: str | None = None,
     progress: Progress = silent,
 ) -> BuildResult:
     """Add flights to a dataset, making it if need be. The keywords are the options of `opvm build`.
 
-    Each flight is committed on its own, and what the dataset has already is not built again.
+    Each flight is committed on its own, and what the dataset has already is not built again. Nor is what an
+    interrupted build had finished.
     """
-    flights = _flights([sources] if isinstance(sources, str | os.PathLike) else list(sources), rgb, ir)
+    places = [sources] if isinstance(sources, str | os.PathLike) else sources
+    flights = _flights(list({Path(place).resolve(): place for place in places}.values()), rgb, ir)
     if not all(math.isfinite(number) for number in (offset_s, ir_fps) if number is not None):
         raise OpvmError("The offset and the frame rate must be finite numbers.")
     options = VideoOptions(offset_s, ir_fps, read_track(Path(log)) if log else None)
     calibration = read_calibration(Path(calib)) if calib else None
     plan = read_recipe(Path(recipe)) if recipe else Recipe()
     asked = plan.asked() | ({} if min_new_view is None else {"min_new_view": min_new_view})
-    with changing(Path(output), "build", create=True) as writer:
-        stored = writer.manifest.settings
-        if asked and writer.pairs["skipped"].notna().all():  # nothing was built under them, so they bind nobody
-            stored = None
-            writer.add_rows("pairs", [], replacing=writer.pairs["skipped"].notna())
-            writer.add_rows("files", [], replacing=writer.table("files")["source"].notna())
-            writer.manifest.sources.clear()
-        settings = writer.manifest.settings = settled(stored, asked, writer.path)
+    with (
+        nullcontext(Crew()) if scheduler is None else cluster_at(scheduler) as crew,
+        changing(Path(output), "build", create=True) as writer,
+        scratch(writer) as folder,
+    ):
+        settings = _settle_settings(writer, asked)
         writer.manifest.classes = list(dict.fromkeys([*writer.manifest.classes, *plan.classes]))
-        job = Job(writer, settings, progress, calibration, rig, tags or {})
+        workshop = Workshop(folder, crew).within(version("opvm"), settings, options.of_timing())
+        job = Job(writer, workshop, settings, progress, calibration, rig, tags or {})
         if options != VideoOptions() and not any(flight.videos for flight in flights):
             job.notes.append("--log, --offset and --ir-fps are for video, so they were not used.")
         before = set(writer.pairs["id"])
-        names: list[str] = []
-        cards: dict[Path, str] = {}
-        for flight in flights:
-            known = _with_images(writer)
-            if name := add_flight(job, flight, cards, options):
-                names += [name] * (name not in names)
-                register_waiting(job)
-                mark_duplicates(writer, _with_images(writer) - known, progress=progress)
-                writer.commit()
+        if count is not None:  # what an interrupted run of this build added is new too
+            first_try = replace(workshop, crew=Crew()).within("count", [flight.files for flight in flights])
+            before = first_try.once(before.copy)
+        names = _add_flights(job, flights, options)
         if not names:
             raise OpvmError(_nothing_found(flights, job))
         written = writer.pairs[writer.pairs["source"].isin(names) & writer.pairs["rgb_path"].notna()]
         if settings.height_range_m and (unknown := int(written["height_m"].isna().sum())):
             job.notes.append(f"Pairs of unknown height, to which the range of heights could not be applied: {unknown}.")
         if count is not None:
-            keep_most_varied(writer, set(writer.pairs["id"]) - before, count, progress=progress)
+            keep_most_varied(writer, _ids_of(writer, names) - before, count, progress=progress)
         merged = None
         if labels := list(labels):
             writer.commit()  # a fault in the labels must not cost the pairs
@@ -94,10 +100,41 @@ def build(
         job.notes += split_pairs(writer, progress=progress).notes if merged else []
         writer.commit()
         was_decided = writer.pairs["decision"][writer.pairs["source"].isin(names)].notna().any()
-        result = summarise(job, names, len(set(writer.pairs["id"]) - before), merged)
+        result = summarise(job, names, len(_ids_of(writer, names) - before), merged)
     if not (result.written or result.counts["duplicate"] or result.waiting_for_rig or was_decided):
         raise OpvmError(_nothing_kept(result))
     return result
+
+
+def _settle_settings(writer: Writer, asked: dict[str, Any]) -> Settings:
+    stored = writer.manifest.settings
+    if asked and writer.pairs["skipped"].notna().all():  # nothing was built under them, so they bind nobody
+        stored = None
+        writer.add_rows("pairs", [], replacing=writer.pairs["skipped"].notna())
+        writer.add_rows("files", [], replacing=writer.table("files")["source"].notna())
+        writer.manifest.sources.clear()
+    writer.manifest.settings = settled(stored, asked, writer.path)
+    return writer.manifest.settings
+
+
+def _add_flights(job: Job, flights: Sequence[Flight], options: VideoOptions) -> list[str]:
+    """Gives the names, in the dataset, of those that have pairs."""
+    writer, names = job.writer, []
+    cards: dict[Path, str] = {}
+    with closing(in_turn(job, flights, options)) as turns:
+        for flight, seen in turns:
+            known, own = _with_images(writer), working_on(job, flight, seen)
+            if name := add_flight(own, flight, seen, cards, options):
+                names.append(name)
+                register_waiting(own)
+                mark_duplicates(writer, _with_images(writer) - known, progress=job.progress)
+                writer.commit()
+            own.workshop.clear()
+    return list(dict.fromkeys(names))
+
+
+def _ids_of(writer: Writer, sources: Sequence[str]) -> set[str]:
+    return set(writer.pairs["id"][writer.pairs["source"].isin(sources)])
 
 
 def _with_images(writer: Writer) -> set[str]:

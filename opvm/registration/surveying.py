@@ -1,11 +1,12 @@
 """Measure all pairs of a flight, learning its rigs on the way so that most pairs need no search."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from opvm.arrays import Indices
 from opvm.parallel import in_parallel
 from opvm.progress import Progress
 from opvm.registration.clarity import clarity
@@ -65,36 +66,53 @@ class Cluster:
         return solve_rig(list(self.members.values())[:_PAIRS_FOR_A_HINT])[0]
 
 
-def survey(shots: Sequence[Shot], progress: Progress) -> tuple[list[Measurement | None], list[Cluster]]:
+@dataclass(frozen=True)
+class Attempt:
+    """All that measuring one shot needs, but for its pictures."""
+
+    index: int
+    hints: Sequence[tuple[Hashable, Indices, Rig]]  # each cluster's cameras, members and rig so far
+    before: Measurement | None
+
+    def on(self, views: Views, own_cameras: Hashable, lent: Rig | None) -> Measurement:
+        cameras = (own_cameras, views.ir_size_wh, views.rgb_size_wh)
+        near = [(members, rig) for theirs, members, rig in self.hints if theirs == cameras]
+        near = sorted(near, key=lambda one: abs(one[0] - self.index).min() / np.sqrt(one[1].pairs))[:_HINTS]
+        hints = [rig for _, rig in near] or ([lent] if lent else [])
+        found = _measure(views, hints, Measurement(None, *_clarities(views, hints), cameras, lent), self.before)
+        return replace(found, tried=frozenset(int(members[0]) for members, rig in near if rig.pairs >= _MATURE_PAIRS))
+
+
+Measurer = Callable[[Sequence[Attempt]], Iterable[Measurement | None]]  # None: the shot's files cannot be read
+
+
+def measurer_of(shots: Sequence[Shot]) -> Measurer:
+    def measure(attempt: Attempt) -> Measurement | None:
+        shot = shots[attempt.index]
+        views = shot.load()
+        return attempt.on(views, shot.cameras, shot.lent_rig(views)) if views else None
+
+    return lambda attempts: in_parallel(measure, attempts)
+
+
+def survey(count: int, measurer: Measurer, progress: Progress) -> tuple[list[Measurement | None], list[Cluster]]:
     """Batches are the same on any number of cores, and so are the results."""
-    measured: list[Measurement | None] = [None] * len(shots)
+    measured: list[Measurement | None] = [None] * count
     clusters: list[Cluster] = []
 
     def run(batch: Sequence[int], stage: str, done: int, total: int) -> None:
-        places = [(cluster, np.fromiter(cluster.members, int), cluster.hint) for cluster in clusters]
-
-        def measure(index: int) -> Measurement | None:
-            views, before = shots[index].load(), measured[index]
-            if views is None:
-                return None
-            cameras = (shots[index].cameras, views.ir_size_wh, views.rgb_size_wh)
-            near = [(abs(at - index).min(), cluster, rig) for cluster, at, rig in places if cluster.cameras == cameras]
-            near = sorted(near, key=lambda one: one[0] / np.sqrt(one[2].pairs))[:_HINTS]
-            lent = shots[index].lent_rig(views)
-            hints = [rig for _, _, rig in near] or ([lent] if lent else [])
-            found = _measure(views, hints, Measurement(None, *_clarities(views, hints), cameras, lent), before)
-            return replace(found, tried=frozenset(_name(c) for _, c, rig in near if rig.pairs >= _MATURE_PAIRS))
-
-        for count, (index, found) in enumerate(zip(batch, in_parallel(measure, batch), strict=True), done + 1):
+        hints = [(cluster.cameras, np.fromiter(cluster.members, int), cluster.hint) for cluster in clusters]
+        results = measurer([Attempt(index, hints, measured[index]) for index in batch])
+        for number, (index, found) in enumerate(zip(batch, results, strict=True), done + 1):
             measured[index] = found
-            progress(stage, count, total)
+            progress(stage, number, total)
         for index in batch:
             if (found := measured[index]) and found.match and found.match.is_firm:
                 _join(clusters, index, found.cameras, found.match)
 
     done = 0
-    for batch in _batches(len(shots)):
-        run(batch, "Registering", done, len(shots))
+    for batch in _batches(count):
+        run(batch, "Registering", done, count)
         done += len(batch)
     again = [index for index, found in enumerate(measured) if found and _missed_a_rig(index, found, clusters)]
     run(again, "Retrying with the solved rig", 0, len(again))

@@ -14,7 +14,7 @@ from opvm.progress import Progress, silent
 from opvm.registration.fitting import Knowledge
 from opvm.registration.measuring import Match
 from opvm.registration.rig import Placed, Rig, place, solve_rig
-from opvm.registration.surveying import Cluster, Measurement, Shot, nearest_cluster, survey
+from opvm.registration.surveying import Cluster, Measurement, Measurer, Shot, measurer_of, nearest_cluster, survey
 from opvm.registration.transform import Transform
 
 Verdict = Literal["pass", "review", "reject"]
@@ -72,12 +72,19 @@ class Registration:
         return np.divide(self.ir_file_size_wh, self.transform.ir_size_wh)
 
 
-@one_blas_thread()
 def register_shots(
     shots: Sequence[Shot], progress: Progress = silent, *, limits_px: Sequence[float] | None = None
 ) -> list[Registration]:
     """Register a flight's shots, given in shooting order. Thermal pictures that were enlarged need their own limits."""
-    measured, clusters = survey(shots, progress)
+    return register_with(
+        measurer_of(shots), [ERROR_LIMIT_PX] * len(shots) if limits_px is None else limits_px, progress
+    )
+
+
+@one_blas_thread()
+def register_with(measurer: Measurer, limits_px: Sequence[float], progress: Progress) -> list[Registration]:
+    """The same, for a caller that has its own way to load and measure shots. There is a limit for each."""
+    measured, clusters = survey(len(limits_px), measurer, progress)
     clusters = _without_flukes(clusters)
     results: dict[int, Registration] = {}
     rig_of: dict[int, Rig] = {}
@@ -105,7 +112,6 @@ def register_shots(
                 )
             else:
                 results[index] = _unmatched(found, rigs)
-    limits_px = [ERROR_LIMIT_PX] * len(shots) if limits_px is None else limits_px
     return [results[index].limited_to(limit_px) for index, limit_px in enumerate(limits_px)]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from opvm.building.captures import Frames, PhotoFrames
-from opvm.building.spool import Spool, VideoFrames
+from opvm.building.spool import VideoFrames
 from opvm.dataset.holding import held_originals
 from opvm.dataset.layout import stored_file
 from opvm.dataset.reading import Dataset
@@ -52,7 +52,7 @@ def originals(data: Dataset, pair: Mapping[str, Any]) -> Iterator[Frames]:
         yield PhotoFrames(rgb[0], ir[0])
         return
     with closing(Video(rgb[0])) as visible, closing(_thermal_footage(ir)) as thermal:
-        yield VideoFrames(Spool(data.path), pair["id"], visible, pair["rgb_frame"], thermal, pair["ir_frame"])
+        yield VideoFrames(visible, pair["rgb_frame"], thermal, pair["ir_frame"])
 
 
 def _thermal_footage(files: list[Path]) -> Footage:

@@ -35,6 +35,7 @@ def _tags(_context: click.Context, _option: click.Parameter, words: tuple[str, .
 )
 @click.option("--count", type=click.IntRange(1), help="Keep only this many of the new pairs, the most varied.")
 @click.option("--tag", "tags", metavar="NAME=VALUE", multiple=True, callback=_tags, help="Stored with each pair.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which shares the file system.")
 @json_option
 def command(sources: tuple[Path, ...], output: Path, as_json: bool, **options: Any) -> None:
     """Build registered pairs from photos or video.

@@ -1,0 +1,135 @@
+"""A recording's two clocks, and the moments that are worth looking at."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from opvm.arrays import Floats
+from opvm.building.job import Job
+from opvm.dataset.settings import Settings
+from opvm.errors import OpvmError
+from opvm.flights.footage import Footage
+from opvm.flights.moments import Moment, choose_moments
+from opvm.flights.recordings import Recording
+from opvm.flights.scene_sync import PointMap
+from opvm.flights.stacks import Stack
+from opvm.flights.syncing import SURE_S, find_timing
+from opvm.flights.telemetry import Track
+from opvm.flights.thermal_trace import ThermalTrace, Traced, stretches_of, trace_stretch
+from opvm.flights.timing import Timing
+from opvm.progress import counting
+from opvm.registration.pictures import register
+
+
+@dataclass(frozen=True)
+class VideoOptions:
+    offset_s: float | None = None
+    ir_fps: float | None = None
+    log: Track | None = None
+
+    def of_timing(self) -> dict[str, float]:
+        """Those given that decide which frames go together."""
+        given = {"given_offset_s": self.offset_s, "ir_fps": self.ir_fps}
+        return {key: value for key, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class TimedMoment(Moment):
+    rgb_time_s: float
+    ir_time_s: float
+    is_readable: bool  # its thermal frame
+    is_unsure: bool  # the picture moves, and the offset is not known well enough for that
+    lag_px: complex  # see Capture
+    lag_error_px: float
+
+
+@dataclass(frozen=True)
+class Aligned:
+    timing: Timing
+    moments: list[TimedMoment]
+    ir_rate: float | None  # of thermal footage that has no clock
+
+
+def align(job: Job, recording: Recording, options: VideoOptions) -> Aligned:
+    """A stack is left at the frame rate that was found."""
+    rgb, ir = recording.rgb.footage, recording.ir.footage
+    rates = []
+    if isinstance(ir, Stack):
+        rates = [options.ir_fps] if options.ir_fps else ir.likely_rates(rgb.duration_s)
+        ir.set_rate(rates[0])
+    tracing, stretches = job.workshop.within("trace", ir.path, rates), stretches_of(ir)
+    stage = partial(_trace, ir, tracing.folder)
+    results = tracing.each(stage, stretches, still_holds=lambda one: not one[1] and (tracing.folder / one[0]).is_file())
+    traced = list(counting(results, "Reading thermal", len(stretches), job.progress))
+
+    job.progress("Aligning the clocks", 0, 1)
+    start_s = rgb.times_s[0] - ir.times_s[0]
+    timing = Timing(recording.offset_s + start_s)
+    if options.offset_s is not None:
+        timing = Timing(float(options.offset_s + recording.sequel_shift_s + start_s), method="given", error_s=0)
+    files = [tracing.folder / name for name, _ in traced]
+    aligning = job.workshop.within("align", rgb.path, ir.path, rates, timing, traced)
+    aligned = aligning.once(partial(_align, rgb, ir, files, timing, rates, job.settings))
+    if isinstance(ir, Stack) and aligned.ir_rate:
+        ir.set_rate(aligned.ir_rate)
+    job.progress("Aligning the clocks", 1, 1)
+    return aligned
+
+
+def _trace(ir: Footage, folder: Path, stretch: range) -> tuple[str, int]:
+    """The name of the file that holds the trace, and how many frames could not be read."""
+    traced, name = trace_stretch(ir, stretch), f"{stretch.start}.npz"
+    np.savez(folder / name, **traced._asdict())
+    return name, int(np.isnan(traced.differences[1:]).sum())
+
+
+def _load(file: Path) -> Traced:
+    with np.load(file) as arrays:
+        return Traced(**arrays)
+
+
+def _align(
+    rgb: Footage, ir: Footage, files: Sequence[Path], timing: Timing, rates: Sequence[float], settings: Settings
+) -> Aligned:
+    """`timing` is a first guess, unless the user gave it."""
+    thermal = ThermalTrace.joined(ir, map(_load, files))
+    if timing.method != "given":
+        timing = find_timing(rgb, thermal, timing, rates, partial(_rough_map, rgb, ir, timing))
+    moments = choose_moments(rgb, thermal, timing, settings.max_pairs_per_second, settings.min_new_view)
+    rgb_times_s = rgb.times_s[[moment.rgb_frame for moment in moments]]
+    ir_times_s = ir.times_s[[moment.ir_frame for moment in moments]]
+    velocities, lags_s = thermal.velocities(ir_times_s).tolist(), (timing.to_ir(rgb_times_s) - ir_times_s).tolist()
+    timed = []
+    for moment, rgb_time_s, ir_time_s, velocity, lag_s in zip(
+        moments, rgb_times_s.tolist(), ir_times_s.tolist(), velocities, lags_s, strict=True
+    ):
+        error_s = timing.error_at(ir_time_s)
+        timed.append(
+            TimedMoment(
+                **vars(moment),
+                rgb_time_s=rgb_time_s,
+                ir_time_s=ir_time_s,
+                is_readable=not np.isnan(thermal.differences[moment.ir_frame]),
+                is_unsure=bool(error_s > SURE_S and thermal.is_lively(ir_time_s, 2 * error_s + 0.2)),
+                lag_px=velocity * lag_s,
+                lag_error_px=abs(velocity) * float(np.hypot(error_s, lag_s / 4)),
+            )
+        )
+    return Aligned(timing, timed, ir.rate if isinstance(ir, Stack) else None)
+
+
+def _rough_map(rgb: Footage, ir: Footage, guess: Timing, ir_times_s: Floats) -> PointMap | None:
+    """With the camera still, frames from about the same time register."""
+    for frame, partner in zip(
+        rgb.nearest(guess.to_rgb(ir_times_s)).tolist(), ir.nearest(ir_times_s).tolist(), strict=True
+    ):
+        try:
+            found = register(rgb.frame(frame).grey(), ir.thermal(ir.frame(partner)))
+        except OpvmError:
+            continue
+        if found.verdict != "reject":
+            return found.ir_to_rgb
+    return None
