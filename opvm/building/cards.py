@@ -13,8 +13,9 @@ from opvm.flights.listing import VIDEO_SUFFIXES, list_media
 from opvm.flights.names import Spectrum, parse_name
 from opvm.flights.pairing import Found, LeftOut, PhotoPair, find_pairs, pair_paths
 from opvm.flights.recordings import Clip, Recording, pair_clips, place_of
-from opvm.flights.stacks import NumberedFrames, TiffStack, page_count
+from opvm.flights.stacks import NumberedFrames, TiffStack
 from opvm.flights.video import Video
+from opvm.imaging.tiff_pages import page_count
 
 _LEAST_FRAMES = 10  # fewer loose pictures are photos, not a recording
 _NO_NAME = {"dcim", "images", "photos", "videos", "video"}

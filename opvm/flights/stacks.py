@@ -7,15 +7,15 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import tifffile
 
+from opvm import limits
 from opvm.arrays import Floats, Pixels
 from opvm.errors import BadFileError
 from opvm.flights.footage import Footage, Frame
 from opvm.flights.names import parse_name
-from opvm.flights.video import MAX_PIXELS
 from opvm.imaging.stills import read_thermal
 from opvm.imaging.thermal import thermal_from_array
+from opvm.imaging.tiff_pages import page_count, read_pages
 
 USUAL_RATES = (7.5, 8.33, 8.6, 9, 10, 15, 20, 25, 30, 50, 60)  # frames a second
 
@@ -43,6 +43,7 @@ class Stack(Footage):
         self.path, self.files, self._numbers = path, files, numbers - numbers[0]
         self.keyframes = np.arange(len(numbers))
         self.set_rate(30)
+        limits.RECORDING_LENGTH.check(int(self.times_s[-1]), path)
         for _, frame in self.read(range(len(numbers))):
             self.size_wh = frame.luma().shape[1], frame.luma().shape[0]
             return
@@ -64,11 +65,8 @@ class TiffStack(Stack):
         super().__init__(path, [path], np.arange(max(page_count(path), 1), dtype=float))
 
     def read(self, indices: Sequence[int]) -> Iterator[tuple[int, Frame]]:
-        with suppress(OSError, ValueError), tifffile.TiffFile(self.path) as stack:
-            for index in indices:
-                with suppress(OSError, ValueError, IndexError):  # a cut-off stack lacks its last pages
-                    if (page := stack.pages[index]).size <= MAX_PIXELS:
-                        yield index, _Values(thermal_from_array(page.asarray()).values)
+        for index, pixels in read_pages(self.path, indices):
+            yield index, _Values(thermal_from_array(pixels).values)
 
 
 class NumberedFrames(Stack):
@@ -86,11 +84,6 @@ class NumberedFrames(Stack):
     def read(self, indices: Sequence[int]) -> Iterator[tuple[int, Frame]]:
         for index in indices:
             with suppress(BadFileError):
-                yield index, _Values(read_thermal(self.files[index]).values)
-
-
-def page_count(path: Path) -> int:
-    """0 for a file that is no TIFF."""
-    with suppress(OSError, ValueError), tifffile.TiffFile(path) as stack:
-        return len(stack.pages)
-    return 0
+                values = read_thermal(self.files[index]).values
+                if not hasattr(self, "size_wh") or values.shape[::-1] == self.size_wh:  # the first frame sets it
+                    yield index, _Values(values)

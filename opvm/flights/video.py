@@ -10,14 +10,14 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+from opvm import limits
 from opvm.arrays import Pixels
 from opvm.errors import BadFileError
 from opvm.flights.footage import Footage, Frame
 
-MAX_PIXELS = 8192 * 4320
 _PLANAR_8_BIT = {"gray", "yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p"}
 # A file that only claims to be a video must not make FFmpeg follow a playlist to other files or hosts.
-_OPTIONS = {"protocol_whitelist": "file", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,h264,hevc"}
+OPEN_OPTIONS = {"protocol_whitelist": "file", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,h264,hevc"}
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Video(Footage):
 
     def _open(self) -> InputContainer:
         try:
-            container = av.open(str(self.path.absolute()), options=_OPTIONS, metadata_errors="replace")
+            container = av.open(str(self.path.absolute()), options=OPEN_OPTIONS, metadata_errors="replace")
         except av.FFmpegError as error:
             cause = "it is no video, or it was cut off before the camera wrote its index"
             remedy = "Copy it again from the card; if the power failed, the camera may mend it when next switched on"
@@ -112,10 +112,9 @@ class Video(Footage):
 
     def _read_index(self, container: InputContainer) -> None:
         stream = container.streams.video[0]
-        if stream.codec_context is None or stream.width * stream.height > MAX_PIXELS:
-            raise BadFileError(
-                self.path, "its codec is unknown, or its frames are larger than 8K", "Convert it to H.264"
-            )
+        if stream.codec_context is None:
+            raise BadFileError(self.path, "its codec is unknown", "Convert it to H.264")
+        limits.FRAME_PIXELS.check(stream.width * stream.height, self.path)
         packets: dict[int, tuple[bool, int]] = {}
         hidden = 0
         with suppress(av.FFmpegError):  # a cut-off file ends here
@@ -129,6 +128,7 @@ class Video(Footage):
         self._stamps = sorted(packets)
         self._decode_stamps = [packets[stamp][1] for stamp in self._stamps]
         self.times_s = np.array(self._stamps) * float(stream.time_base)
+        limits.RECORDING_LENGTH.check(int(np.ptp(self.times_s)), self.path)
         self.keyframes = np.flatnonzero([index == 0 or packets[stamp][0] for index, stamp in enumerate(self._stamps)])
         promised = stream.frames - hidden if "mov" in container.format.name else 0
         promised = promised or round(((container.duration or 0) / av.time_base - 1) / self.frame_s)

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+from contextlib import suppress
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 from opvm import limits
 from opvm.arrays import Pixels
 from opvm.imaging.headers import Header, PastLimitError, Tag
+from opvm.imaging.vetting import PNG_START, checksums_hold, png_chunks
 
 _JPEG_END = b"\xff\xd9"
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
@@ -101,7 +103,13 @@ def _needs_opencv(data: bytes, header: Header, image: Image.Image) -> bool:
 def _by_opencv(data: bytes, image: Image.Image | None) -> Pixels:
     if image is not None:
         image.load()  # Pillow finds damage without printing, OpenCV does not
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if data.startswith(PNG_START):
+        chunks = png_chunks(data)
+        if chunks[-1][0] != b"IEND" or not checksums_hold(data, chunks):
+            raise ValueError("its checksums do not hold")
+    pixels = None
+    with suppress(cv2.error):  # its own limits on a header's figures
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("its samples cannot be decoded")
     return pixels if pixels.ndim == 2 else np.ascontiguousarray(pixels[..., 2::-1])

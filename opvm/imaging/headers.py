@@ -1,5 +1,6 @@
 """What an image file says about itself before its pixels."""
 
+import logging
 import struct
 import threading
 import warnings
@@ -23,6 +24,8 @@ _COPY_AGAIN = "Copy it from the card again, or leave it out"
 DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, ArithmeticError, struct.error)
 # catch_warnings swaps a process-wide list, so threads take turns.
 _WARNINGS_LOCK = threading.Lock()
+# With no handler at all, Python prints what Pillow logs of a damaged file.
+logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 
 class PastLimitError(Image.DecompressionBombError):

@@ -62,6 +62,11 @@ def png_chunks(data: bytes) -> list[tuple[bytes, int, int]]:
     return chunks
 
 
+def checksums_hold(data: bytes, chunks: list[tuple[bytes, int, int]]) -> bool:
+    view = memoryview(data)
+    return all(zlib.crc32(view[start + 4 : end - 4]) == int.from_bytes(view[end - 4 : end]) for _, start, end in chunks)
+
+
 def _jpeg(data: bytes) -> Vetted | None:
     segments = jpeg_segments(data)
     starts = {marker: start for marker, start, _ in segments}
@@ -76,11 +81,11 @@ def _jpeg(data: bytes) -> Vetted | None:
 
 
 def _png(data: bytes) -> Vetted | None:
-    chunks, view = png_chunks(data), memoryview(data)
+    chunks = png_chunks(data)
     kinds = [kind for kind, _, _ in chunks]
     if kinds[:1] != [b"IHDR"] or kinds[-1] != b"IEND" or b"IDAT" not in kinds:
         return None
-    if any(zlib.crc32(view[start + 4 : end - 4]) != int.from_bytes(view[end - 4 : end]) for _, start, end in chunks):
+    if not checksums_hold(data, chunks):
         return None
     width, height, depth, colour_type = struct.unpack_from(">IIBB", data, chunks[0][1] + 8)
     has_metadata = b"eXIf" in kinds or b"iTXt" in kinds

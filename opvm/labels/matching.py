@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from opvm.arrays import Floats, Indices, Mask
@@ -14,7 +14,8 @@ from opvm.arrays import Floats, Indices, Mask
 MIN_OVERLAP = 0.28
 MIN_OVERLAP_ACROSS_CLASSES = 0.45  # a rider and the bicycle below overlap too
 _COMPARISONS_AT_ONCE = 200_000
-_RIVALS = 32  # in a crowded image, the nearest boxes that each is compared with
+_BOXES_AT_ONCE = 1000
+_RIVALS = 16  # in a crowded image, the nearest boxes that each is compared with
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,28 @@ def best_pairs(a: Floats, b: Floats, gain_of: Callable[[Indices, Indices], Float
         rows, columns = linear_sum_assignment(gain, maximize=True)
         is_pair = gain[rows, columns] > 0
         return rows[is_pair], columns[is_pair]
-    rivals, each = min(_RIVALS, len(b)), np.arange(len(a))
-    near_rows, near_columns = np.repeat(each, rivals), np.ravel(KDTree(b).query(a, rivals)[1])
-    gain = gain_of(near_rows, near_columns)
-    is_near = gain > 0
-    # Each row also gets a column of its own, which stands for staying alone.
-    places = np.append(near_rows[is_near], each), np.append(near_columns[is_near], len(b) + each)
-    costs = csr_array((2 - np.append(gain[is_near], np.zeros(len(a))), places))
-    rows, columns = map(np.asarray, min_weight_full_bipartite_matching(costs))
-    return rows[columns < len(b)], columns[columns < len(b)]
+    rivals = min(_RIVALS, len(b))
+    near = np.stack([np.repeat(np.arange(len(a)), rivals), np.ravel(KDTree(b).query(a, rivals)[1])])
+    gain = gain_of(*near)
+    near, gain = near[:, gain > 0], gain[gain > 0]
+    # The solver's time goes with rows times columns, so it gets a few clusters of overlapping boxes at a time.
+    links = csr_array((gain, (near[0], len(a) + near[1])), shape=(len(a) + len(b),) * 2)
+    cluster = connected_components(links, directed=False)[1]
+    batch = np.cumsum(np.bincount(cluster))[cluster[near[0]]] // _BOXES_AT_ONCE
+    found = [_sparsely_assigned(near[:, batch == one], gain[batch == one]) for one in np.unique(batch)]
+    paired = np.hstack([near[:, :0], *found])
+    return paired[0], paired[1]
+
+
+def _sparsely_assigned(places: Indices, gain: Floats) -> Indices:
+    """The best of these (2, N) places, with at most one in each row and column."""
+    (rows, row), (columns, column) = (np.unique(one, return_inverse=True) for one in places)
+    alone = np.arange(len(rows))  # each row also gets a column of its own, which stands for having no partner
+    costs = 2 - np.append(gain, np.zeros(len(rows)))
+    matrix = csr_array((costs, (np.append(row, alone), np.append(column, len(columns) + alone))))
+    chosen = np.array(min_weight_full_bipartite_matching(matrix))
+    chosen = chosen[:, chosen[1] < len(columns)]
+    return np.stack([rows[chosen[0]], columns[chosen[1]]])
 
 
 def match_boxes(drawn: Drawn) -> Indices:

@@ -9,6 +9,7 @@ from opvm.errors import BadFileError
 from opvm.flights.telemetry import subtitles
 from opvm.flights.telemetry.cue_fields import Cues
 from opvm.flights.telemetry.track import Track
+from opvm.flights.video import OPEN_OPTIONS
 
 
 def read(path: Path) -> Track:
@@ -28,7 +29,7 @@ def read(path: Path) -> Track:
 
 
 def _embedded_cues(path: Path) -> list[tuple[float, float, str]]:
-    with av.open(path, metadata_errors="replace") as video:
+    with av.open(path.absolute(), options=OPEN_OPTIONS, metadata_errors="replace") as video:
         if not video.streams.subtitles:
             return []
         track = video.streams.subtitles[0]
