@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import albumentations  # type: ignore[import-untyped]
+import cv2
 import numpy as np
 
 from opvm.arrays import Floats, Indices, Pixels
@@ -11,6 +11,7 @@ from opvm.detection.letterbox import PADDING
 from opvm.detection.recipe import Augmentation
 
 _LEAST_VISIBLE = 0.1  # of a box that the edge cuts
+_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class Scene(NamedTuple):
@@ -30,44 +31,38 @@ def mosaic(tiles: Sequence[Scene], side: int, rng: np.random.Generator) -> Scene
         left, top, right, bottom = np.clip([*corner, *(corner + size_wh)], 0, 2 * side)
         canvas[top:bottom, left:right] = tile.pixels[top - y : bottom - y, left - x : right - x]
         boxes.append(tile.xyxy + np.tile(corner, 2))
-    whole = np.concatenate(boxes)
-    cut = whole.clip(0, 2 * side)
-    shows = _areas(cut) > _LEAST_VISIBLE * _areas(whole)
-    return Scene(canvas, cut[shows], np.concatenate([tile.classes for tile in tiles])[shows])
+    return _cut(Scene(canvas, np.concatenate(boxes), np.concatenate([tile.classes for tile in tiles])))
 
 
-class Augmenter:
-    """Gives a square of `side` from the middle of a scene that is at least as large."""
-
-    def __init__(self, settings: Augmentation, side: int) -> None:
-        shift = round(settings.shift * side)
-        zoom = 1 - settings.scale, 1 + settings.scale
-        self._geometry = albumentations.Compose(
-            [
-                albumentations.Affine(zoom, translate_px=(-shift, shift), keep_ratio=True, fill=PADDING, p=1),
-                albumentations.CenterCrop(side, side),
-                albumentations.HorizontalFlip(p=settings.flip_horizontal),
-                albumentations.VerticalFlip(p=settings.flip_vertical),
-            ],
-            albumentations.BboxParams(
-                "pascal_voc", min_visibility=_LEAST_VISIBLE, clip=True, filter_invalid_bboxes=True
-            ),
-        )
-        value, saturation = ((1 - reach, 1 + reach) for reach in (settings.value, settings.saturation))
-        self._colour = albumentations.ColorJitter(value, (1, 1), saturation, (-settings.hue, settings.hue), p=1)
-
-    def __call__(self, scene: Scene, rng: np.random.Generator) -> Scene:
-        _seed(rng, self._colour, *self._geometry.transforms)
-        moved = self._geometry(image=scene.pixels, bboxes=np.column_stack([scene.xyxy, scene.classes]))
-        pixels, boxes = np.array(moved["image"], order="C"), np.reshape(moved["bboxes"], (-1, 5))
-        pixels[..., :3] = self._colour(image=np.ascontiguousarray(pixels[..., :3]))["image"]
-        return Scene(pixels, boxes[:, :4], boxes[:, 4].astype(np.int64))
+def augmented(scene: Scene, settings: Augmentation, side: int, rng: np.random.Generator) -> Scene:
+    """A square of `side` from about the middle of a scene. Its zoom, shift and flips are one resampling."""
+    flips = np.where(rng.random(2) < (settings.flip_horizontal, settings.flip_vertical), -1, 1)
+    scales = flips * rng.uniform(1 - settings.scale, 1 + settings.scale)
+    middle = side / 2 + np.rint(side * rng.uniform(-settings.shift, settings.shift, 2))
+    shifts = middle - scales * scene.pixels.shape[1::-1] / 2
+    # Boxes count from the outer corner, and OpenCV from the first pixel's centre.
+    matrix = np.column_stack([np.diag(scales), shifts + (scales - 1) / 2])
+    pixels = cv2.warpAffine(scene.pixels, matrix, (side, side), borderValue=(PADDING,) * 4)
+    corners = scene.xyxy.reshape(-1, 2, 2) * scales + shifts
+    return _cut(
+        Scene(cv2.transform(pixels, _colours(settings, rng)), np.sort(corners, 1).reshape(-1, 4), scene.classes)
+    )
 
 
-def _seed(rng: np.random.Generator, *transforms: albumentations.BasicTransform) -> None:
-    """One seed each. Compose would give all the same one, and the two flips would then always come together."""
-    for transform in transforms:
-        transform.set_random_seed(int(rng.integers(2**63)))
+def _colours(settings: Augmentation, rng: np.random.Generator) -> Floats:
+    """One matrix that turns hues around the axis of greys, scales saturation and value, and keeps the thermal level."""
+    hue, saturation, value = rng.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.value)
+    turning = cv2.Rodrigues(np.full(3, 2 * np.pi * hue / np.sqrt(3)))[0]
+    matrix = np.eye(4)
+    matrix[:3, :3] = (1 + value) * ((1 + saturation) * np.eye(3) - saturation * _LUMA) @ turning
+    return matrix
+
+
+def _cut(scene: Scene) -> Scene:
+    """With its boxes cut to its square, and without those of which too little is left."""
+    cut = scene.xyxy.clip(0, len(scene.pixels))
+    shows = _areas(cut) > _LEAST_VISIBLE * _areas(scene.xyxy)
+    return Scene(scene.pixels, cut[shows], scene.classes[shows])
 
 
 def _areas(xyxy: Floats) -> Floats:

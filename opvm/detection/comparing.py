@@ -19,6 +19,7 @@ from opvm.detection.models.catalogue import find_entry
 from opvm.detection.recipe import training_recipe
 from opvm.detection.runs import PathLike, Run
 from opvm.detection.samples import fingerprint
+from opvm.detection.team import joined
 from opvm.detection.training import train
 from opvm.errors import OpvmError
 from opvm.progress import Progress, silent
@@ -64,10 +65,15 @@ def train_and_compare(
 ) -> Comparison:
     """Trains each model `runs` times, into `output`/MODEL-seedN. Run again, it goes on where it stopped."""
     settings, folder = training_recipe(recipe, changes), Path(output)
-    for model in models:
-        find_entry(model)
-    Dataset.open(dataset)
-    runs.claim(folder, "compare")
+
+    def begin() -> None:
+        for model in models:
+            find_entry(model)
+        Dataset.open(dataset)
+        runs.claim(folder, "compare")
+
+    with joined(device) as team:
+        team.led(begin)
     seeds = range(settings.seed, settings.seed + settings.runs)
     planned = {folder / f"{model}-seed{seed}": (model, seed) for model in models for seed in seeds}
     for run, (model, seed) in planned.items():
@@ -79,7 +85,8 @@ def train_and_compare(
         train(
             dataset, run, model=model, recipe=recipe, init=init, resume=True, device=device, progress=named, **options
         )
-    return compare(list(planned), dataset, output=folder, device=device, progress=progress)
+    with joined(device) as team:
+        return team.led(lambda: compare(list(planned), dataset, output=folder, device=device, progress=progress))
 
 
 def compare(

@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
 from opvm.arrays import Pixels
 from opvm.dataset.reading import Dataset
-from opvm.detection.augmenting import Augmenter, Scene, mosaic
+from opvm.detection.augmenting import Scene, augmented, mosaic
 from opvm.detection.letterbox import Letterbox
 from opvm.detection.loss import Targets
 from opvm.detection.recipe import Augmentation, whole_cells
-from opvm.detection.samples import Sample, require_samples, samples_by_split
+from opvm.detection.samples import SPECTRA, Sample, require_samples, samples_by_split
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting, silent
 
@@ -41,19 +42,27 @@ class Batch(NamedTuple):
 
 
 def model_inputs(pixels: Tensor, device: torch.device | str) -> tuple[Tensor, Tensor]:
-    pictures = pixels.to(device, non_blocking=pixels.is_pinned()).permute(0, 3, 1, 2)
-    return pictures[:, :3] / 255, pictures[:, 3:] / 255
+    pixels = pixels.to(device, non_blocking=pixels.is_pinned())
+    rgb, ir = pixels[..., :3], pixels[..., 3:]
+    if pixels.is_cpu:  # where torch takes ten times as long to pick three channels of four
+        rgb = torch.from_numpy(cv2.cvtColor(pixels.flatten(0, 1).numpy(), cv2.COLOR_RGBA2RGB)).view(rgb.shape)
+    return rgb.float().div_(255).permute(0, 3, 1, 2), ir.float().div_(255).permute(0, 3, 1, 2)
 
 
 class PairedDataset(torch.utils.data.Dataset[Item]):
     """Give `DataLoader` its `collate`. Augmentation draws on torch's random state, or on `[index, seed]`."""
 
     def __init__(
-        self, folder: Path, samples: Sequence[Sample], imgsz: int = 640, augmentation: Augmentation | None = None
+        self,
+        folder: Path,
+        samples: Sequence[Sample],
+        imgsz: int = 640,
+        augmentation: Augmentation | None = None,
+        spectra: Sequence[str] = SPECTRA,
     ) -> None:
+        """A picture that is not among `spectra` is not decoded, and is black."""
         self.folder, self.samples, self.imgsz = folder, samples, whole_cells(imgsz)
-        self.augmentation = augmentation
-        self._augmenters: dict[Augmentation, Augmenter] = {}
+        self.augmentation, self.spectra = augmentation, spectra
         self._cache: list[Pixels] = []
         self._alike: dict[tuple[bool, ...], list[int]] = defaultdict(list)
         for index, sample in enumerate(samples):
@@ -81,7 +90,7 @@ class PairedDataset(torch.utils.data.Dataset[Item]):
         """Resized, but neither padded nor augmented."""
         if 0 <= index < len(self._cache):
             return self._cache[index]
-        return self.samples[index].pictures(self.folder, self.letterbox(index).inner_wh)
+        return self.samples[index].pictures(self.folder, self.letterbox(index).inner_wh, self.spectra)
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -93,10 +102,8 @@ class PairedDataset(torch.utils.data.Dataset[Item]):
         else:
             index, seed = key if isinstance(key, tuple) else (key, int(torch.randint(2**62, ())))
             rng = np.random.default_rng(seed)
-            if settings not in self._augmenters:
-                self._augmenters[settings] = Augmenter(settings, self.imgsz)
             scene = self._mosaic(index, rng) if rng.random() < settings.mosaic else self._padded(index)
-            scene = self._augmenters[settings](scene, rng)
+            scene = augmented(scene, settings, self.imgsz, rng)
         pixels, xyxy, classes = map(torch.from_numpy, scene)
         return Item(pixels, classes, xyxy.float(), torch.tensor(self.samples[index].labelled))
 

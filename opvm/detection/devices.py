@@ -1,11 +1,17 @@
 """Where a model runs, and in what precision."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
 from opvm.errors import OpvmError
+
+# M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_MMAP_MAX: during the work, and afterwards. They cannot be read, so those
+# afterwards are the ones that glibc arrives at by itself in a program that frees large blocks.
+_MALLOC = {-1: (-1, 64 << 20), -3: (32 << 20, 32 << 20), -4: (0, 65536)}
 
 
 def find_device(name: str | None) -> torch.device:
@@ -24,9 +30,28 @@ def find_device(name: str | None) -> torch.device:
 def compute_type(precision: str, device: torch.device) -> torch.dtype:
     if precision != "auto":
         return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[precision]
-    if device.type != "cuda":
-        return torch.float32
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    if device.type == "cuda":  # older GPUs emulate bfloat16, as other processors do, which is slower than float32
+        return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+    has = torch.cpu.get_capabilities()
+    is_native = device.type == "cpu" and (has.get("avx512_bf16") or has.get("amx_bf16"))
+    return torch.bfloat16 if is_native else torch.float32
+
+
+@contextmanager
+def repeating_steps(device: torch.device) -> Iterator[None]:
+    """Settings of the whole process, for work that needs tensors of the same shapes again and again."""
+    with ExitStack() as undo:
+        if device.type == "cuda":
+            undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+            torch.backends.cudnn.benchmark = True
+        elif device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+            # malloc hands large blocks back to the system, which then faults in and clears each page at every step.
+            libc = ctypes.CDLL(None)
+            undo.callback(libc.malloc_trim, ctypes.c_size_t(0))
+            for option, (during, after) in _MALLOC.items():
+                libc.mallopt(option, during)
+                undo.callback(libc.mallopt, option, after)
+        yield
 
 
 @contextmanager

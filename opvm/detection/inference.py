@@ -9,8 +9,10 @@ import torch
 
 from opvm.arrays import Floats, Pixels
 from opvm.detection.data import model_inputs
+from opvm.detection.kernels.blocks import accelerate
 from opvm.detection.letterbox import Letterbox
 from opvm.detection.models.detector import Detector
+from opvm.detection.models.folding import folded
 from opvm.detection.suppression import SCORING_CONFIDENCE, Detections, suppress
 
 Key = TypeVar("Key")
@@ -26,7 +28,9 @@ def detect(
     model: Detector, pictures: Iterable[tuple[Key, Pixels]], side: int, confidence: float = SCORING_CONFIDENCE
 ) -> Iterator[tuple[Key, Sighting]]:
     """Each picture has four channels and is already resized to fit in `side`."""
-    device, waiting = next(model.eval().parameters()).device, iter(pictures)
+    model = folded(model)
+    accelerate(model)
+    device, waiting = next(model.parameters()).device, iter(pictures)
     while batch := list(islice(waiting, min(max(_PIXELS_A_BATCH // side**2, 1), 16))):
         letterboxes = [Letterbox(side, (pixels.shape[1], pixels.shape[0])) for _, pixels in batch]
         squares = np.stack([box.padded(pixels) for box, (_, pixels) in zip(letterboxes, batch, strict=True)])

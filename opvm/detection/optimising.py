@@ -3,16 +3,21 @@
 import copy
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from opvm.detection.data import Batch
 from opvm.detection.devices import compute_type
+from opvm.detection.kernels.blocks import accelerate
+from opvm.detection.loading import Step
 from opvm.detection.loss import detection_loss
 from opvm.detection.models.detector import Detector
 from opvm.detection.models.yolo import NORM_MOMENTUM
 from opvm.detection.recipe import TrainingRecipe
+from opvm.detection.team import Team
 
 _LEAST_WARMUP_STEPS = 100
 _LEAST_UPDATES = 2000  # gradients are accumulated only as far as a run keeps this many
@@ -23,14 +28,18 @@ _MAX_NORM = 10
 class Learner:
     """`average` is the moving average of `model`, and is the one that is scored and saved."""
 
-    def __init__(self, model: Detector, recipe: TrainingRecipe, steps_an_epoch: int, device: torch.device) -> None:
-        self.model, self.recipe, self.device = model.placed_on(device), recipe, device
+    def __init__(self, model: Detector, recipe: TrainingRecipe, steps_an_epoch: int, team: Team) -> None:
+        device = team.device
+        self.model, self.recipe, self.team = model.placed_on(device), recipe, team
+        # It starts by giving every process the leader's weights.
+        self._shared = DistributedDataParallel(model) if team.size > 1 else None
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
+        accelerate(model)
         self._steps_an_epoch, steps = steps_an_epoch, steps_an_epoch * recipe.epochs
         warmup = max(recipe.warmup_epochs * steps_an_epoch, _LEAST_WARMUP_STEPS * bool(recipe.warmup_epochs))
         self._warmup_steps = min(warmup, steps / 5)
         self._accumulated = max(min(round(recipe.nominal_batch / recipe.batch), steps // _LEAST_UPDATES), 1)
-        self._optimiser = _optimiser(model, recipe)
+        self._optimiser, self._parameters = _optimiser(model, recipe), list(model.parameters())
         self._type = compute_type(recipe.precision, device)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._type == torch.float16)
         self._norms = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
@@ -44,18 +53,21 @@ class Learner:
     def learning_rate(self) -> float:
         return float(self._optimiser.param_groups[0]["lr"])
 
-    def learn(self, batch: Batch, epoch: int, place: int) -> Tensor:
-        """One step, the `place`-th of its epoch. Returns the loss's terms."""
-        step = epoch * self._steps_an_epoch + place
-        warmth = min((step + 1) / max(self._warmup_steps, 1), 1)
-        self._schedule(epoch, step, warmth)
-        rgb, ir, targets = batch.to(self.device)
-        with torch.autocast(self.device.type, self._type, enabled=self._type != torch.float32):
-            output = self.model(rgb, ir)
-        terms = detection_loss(output, targets, small_boxes=self.recipe.small_boxes)
-        torch.autograd.backward(self._scaler.scale(terms.sum() * len(rgb)))
+    def learn(self, step: Step, batch: Batch) -> Tensor:
+        """Returns the loss's terms, times the number of this process's pairs."""
+        number, device = step.epoch * self._steps_an_epoch + step.place, self.team.device
+        warmth = min((number + 1) / max(self._warmup_steps, 1), 1)
+        self._schedule(step.epoch, number, warmth)
         # No gradient is carried over an epoch's end, so a checkpoint needs none.
-        if (place + 1) % max(round(warmth * self._accumulated), 1) == 0 or place + 1 == self._steps_an_epoch:
+        done = step.place + 1
+        is_update = done % max(round(warmth * self._accumulated), 1) == 0 or done == self._steps_an_epoch
+        rgb, ir, targets = batch.to(device)
+        with self._shared.no_sync() if self._shared and not is_update else nullcontext():
+            with torch.autocast(device.type, self._type) if self._type != torch.float32 else nullcontext():
+                output = (self._shared or self.model)(rgb, ir)
+            terms = detection_loss(output, targets, small_boxes=self.recipe.small_boxes) * step.pairs
+            torch.autograd.backward(self._scaler.scale(terms.sum() * self.team.size))  # gradients are averaged
+        if is_update:
             self._update()
         return terms.detach()
 
@@ -102,7 +114,7 @@ class Learner:
 
     def _update(self) -> None:
         self._scaler.unscale_(self._optimiser)
-        norm = nn.utils.clip_grad_norm_(self.model.parameters(), _MAX_NORM, foreach=self.device.type != "mps")
+        norm = nn.utils.clip_grad_norm_(self._parameters, _MAX_NORM, foreach=self.team.device.type != "mps")
         if self._scaler.is_enabled() or norm.isfinite():  # the scaler skips such steps by itself
             self._scaler.step(self._optimiser)
         self._scaler.update()

@@ -57,16 +57,16 @@ def check_same_settings(run: Run, asked: RunSettings) -> None:
         )
 
 
-def check_same_images(run: Run, dataset: Path, progress: Progress) -> None:
-    before = [*run.snapshot.train, *run.snapshot.val]
+def check_same_images(snapshot: Snapshot, run: Path, dataset: Path, progress: Progress) -> None:
+    before = [*snapshot.train, *snapshot.val]
     changed = [one for one in before if not ((dataset / one.rgb_path).is_file() and (dataset / one.ir_path).is_file())]
     changed = changed or [
         one for one, now in zip(before, with_digests(before, dataset, progress), strict=True) if one != now
     ]
     if changed:
         raise OpvmError(
-            f"{dataset} does not have the images that {run.folder} began with: {len(changed):,} pairs, such as "
-            f"{changed[0].id}, are missing or changed. Give that dataset, or start a new run with --init {run.folder}."
+            f"{dataset} does not have the images that {run} began with: {len(changed):,} pairs, such as "
+            f"{changed[0].id}, are missing or changed. Give that dataset, or start a new run with --init {run}."
         )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 
@@ -23,6 +24,7 @@ from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting, silent
 from opvm.upkeep.own_splits import due_a_split
 
+SPECTRA = ("rgb", "ir")
 _STRETCHES = 40  # that a source without groups is cut into
 
 
@@ -53,11 +55,15 @@ class Sample:
         """What makes it known again, also under another name or in another dataset."""
         return {mark for mark in (self.content, self.digest) if mark}
 
-    def pictures(self, folder: Path, size_wh: Size) -> Pixels:
-        """Red, green, blue and thermal, at this size."""
+    def pictures(self, folder: Path, size_wh: Size, spectra: Sequence[str] = SPECTRA) -> Pixels:
+        """Red, green, blue and thermal, at this size. A picture that is not among `spectra` is black."""
         shrink = next(by for by in (8, 4, 2, 1) if by == 1 or self._shrinks_to(size_wh, by))
-        rgb = read_visible(folder / self.rgb_path, shrink=shrink)
-        return stacked(rgb, read_visible(folder / self.ir_path, grey=True, shrink=shrink), size_wh)
+        rgb, ir = np.zeros((*size_wh[::-1], 3), np.uint8), np.zeros(size_wh[::-1], np.uint8)
+        return stacked(
+            read_visible(folder / self.rgb_path, shrink=shrink) if "rgb" in spectra else rgb,
+            read_visible(folder / self.ir_path, grey=True, shrink=shrink) if "ir" in spectra else ir,
+            size_wh,
+        )
 
     def _shrinks_to(self, size_wh: Size, by: int) -> bool:
         """The decoder drops a remainder, which would move the picture under its boxes."""
@@ -65,7 +71,9 @@ class Sample:
 
 
 def stacked(rgb: Pixels, ir: Pixels, size_wh: Size) -> Pixels:
-    return np.dstack([resized(rgb, size_wh), resized(ir, size_wh)])
+    pixels = cv2.cvtColor(resized(rgb, size_wh), cv2.COLOR_RGB2RGBA)  # numpy copies three channels of four slowly
+    pixels[..., 3] = resized(ir, size_wh)
+    return pixels
 
 
 def samples_by_split(data: Dataset, classes: Sequence[str]) -> dict[str, list[Sample]]:

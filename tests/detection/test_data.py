@@ -9,7 +9,7 @@ from opvm import Dataset
 from opvm.dataset.manifest import Source
 from opvm.dataset.writing import writing
 from opvm.detection import PairedDataset
-from opvm.detection.augmenting import Augmenter, Scene
+from opvm.detection.augmenting import Scene, augmented
 from opvm.detection.letterbox import PADDING, Letterbox
 from opvm.detection.recipe import Augmentation
 from opvm.detection.samples import Sample, carved_validation, samples_by_split
@@ -78,11 +78,14 @@ def test_both_pictures_and_the_boxes_move_as_one(squares):
 def test_colour_changes_touch_only_the_visible_picture_and_flips_are_independent():
     pixels = np.random.default_rng(0).integers(30, 200, (64, 64, 4), np.uint8)
     scene = Scene(pixels, np.array([[2.0, 2, 10, 10]]), np.array([0]))
-    changed = Augmenter(Augmentation(scale=0, shift=0, flip_horizontal=0), 64)(scene, np.random.default_rng(1)).pixels
+    changed = augmented(scene, Augmentation(scale=0, shift=0, flip_horizontal=0), 64, np.random.default_rng(1)).pixels
     assert np.array_equal(changed[..., 3], pixels[..., 3])
     assert np.abs(changed[..., :3].astype(int) - pixels[..., :3]).mean() > 2
-    flipping = Augmenter(Augmentation(scale=0, shift=0, flip_vertical=0.5), 64)
-    assert len({tuple(flipping(scene, np.random.default_rng(seed)).xyxy[0].round()) for seed in range(30)}) == 4
+    flipping = Augmentation(scale=0, shift=0, flip_vertical=0.5)
+    assert (
+        len({tuple(augmented(scene, flipping, 64, np.random.default_rng(seed)).xyxy[0].round()) for seed in range(30)})
+        == 4
+    )
 
 
 def test_a_loader_of_ones_own_gets_fresh_augmentation_and_takes_empty_pairs(squares):

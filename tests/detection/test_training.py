@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from opvm import OpvmError
 from opvm.dataset.writing import writing
-from opvm.detection import build_model, evaluate, train, training
+from opvm.detection import build_model, epochs, evaluate, train
 from opvm.detection.preparing import first_model
 from opvm.detection.recipe import TrainingRecipe, training_recipe
 from opvm.detection.runs import Run, RunSettings
@@ -66,7 +66,7 @@ def test_test_pairs_never_steer_and_validation_is_carved(tiny, tmp_path, set_col
 
 def test_training_stops_when_it_no_longer_gains_and_keeps_the_best(tiny, tmp_path, monkeypatch):
     scores = iter([0.2, 0.5, 0.4, 0.3, 0.9])
-    monkeypatch.setattr(training._Loop, "_validate", lambda _: dict.fromkeys(training._SCORES, next(scores)))
+    monkeypatch.setattr(epochs.Epochs, "_scores", lambda *_: dict.fromkeys(epochs.SCORES, next(scores)))
     done = train(tiny, tmp_path / "run", patience=2, **QUICK | {"epochs": 5})
     assert (done.epochs, done.stopped_early, done.best_epoch, done.val_map50) == (4, True, 2, 0.5)
     assert not same_weights(done.run / "best.safetensors", done.run / "last.safetensors")

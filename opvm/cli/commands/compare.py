@@ -1,11 +1,12 @@
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from opvm.cli.commands.train import training_options
+from opvm.cli.commands.train import followed, training_options
 from opvm.cli.output import EXISTING, PATH, counted, emit, json_option, progress_bars
 
 if TYPE_CHECKING:
@@ -38,15 +39,16 @@ def command(
 
     datasets, runs = [path for path in paths if is_dataset(path)], [path for path in paths if not is_dataset(path)]
     names = [name.strip() for listed in models for name in listed.split(",")]
+    if names and output and len(datasets) == 1 and not runs:
+        work = partial(train_and_compare, datasets[0], output, names, device=device, **options)
+    elif runs and len(datasets) <= 1 and not names and all(value is None for value in options.values()):
+        work = partial(compare, runs, *datasets, output=output, device=device)
+    else:
+        raise click.UsageError("To train, give one DATASET, --model and -o. To read runs, give no training options.")
+    if followed(work if names else lambda: None):
+        return
     with progress_bars() as progress:
-        if names and output and len(datasets) == 1 and not runs:
-            done = train_and_compare(datasets[0], output, names, device=device, progress=progress, **options)
-        elif runs and len(datasets) <= 1 and not names and all(value is None for value in options.values()):
-            done = compare(runs, *datasets, output=output, device=device, progress=progress)
-        else:
-            raise click.UsageError(
-                "To train, give one DATASET, --model and -o. To read runs, give no training options."
-            )
+        done = work(progress=progress)
     emit(done, _described(done), as_json=as_json)
 
 

@@ -1,5 +1,7 @@
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +17,7 @@ _OPTIONS = [
     click.option("--recipe", metavar="FILE", help="Training settings: a file, or a paper's (dap, m2ca)."),
     click.option("--epochs", type=click.IntRange(1), help="[default: 100]"),
     click.option("--imgsz", type=click.IntRange(64, 4096), help="The side of the model's input. [default: 640]"),
-    click.option("--batch", type=click.IntRange(1), help="Pairs in a step. [default: 16]"),
+    click.option("--batch", type=click.IntRange(1), help="Pairs in a step, of all processes. [default: 16]"),
     click.option("--seed", type=click.IntRange(0), help="[default: 0]"),
     click.option("--patience", type=click.IntRange(0), help="Stop after so many epochs without gain. [default: 50]"),
     click.option("--augment/--no-augment", default=None, help="Mosaic, zoom, flips and colour. [default: on]"),
@@ -30,6 +32,18 @@ def training_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
+def followed(work: Callable[[], object]) -> bool:
+    """Under `torchrun`, all processes but the first only do their share of `work`, and the first speaks for them."""
+    from opvm.detection.team import StoppedByLeaderError, is_follower
+
+    try:
+        if is_follower():
+            work()
+    except StoppedByLeaderError:
+        sys.exit(1)
+    return is_follower()
+
+
 @click.command()
 @click.argument("dataset", type=EXISTING)
 @click.option("-o", "--output", type=PATH, required=True, metavar="RUN", help="A new folder for the run.")
@@ -39,9 +53,14 @@ def training_options(function: Callable[..., None]) -> Callable[..., None]:
 @click.option("--eval", "then_evaluate", is_flag=True, help="Afterwards, score the run as `opvm eval` does.")
 @json_option
 def command(dataset: Path, output: Path, then_evaluate: bool, as_json: bool, **options: Any) -> None:
-    """Train a detector on a dataset's labelled pairs."""
+    """Train a detector on a dataset's labelled pairs.
+
+    For several GPUs: torchrun --nproc-per-node N -m opvm train ...
+    """
     from opvm.detection import evaluate, train
 
+    if followed(partial(train, dataset, output, **options)):
+        return
     with progress_bars() as progress:
         trained = train(dataset, output, progress=progress, **options)
         scored = evaluate(output, dataset, device=options["device"], progress=progress) if then_evaluate else None

@@ -25,6 +25,11 @@ class Detector(nn.Module):
 
     def forward(self, rgb: Tensor, ir: Tensor) -> Output:
         """(batch, 3, height, width) and (batch, 1, height, width) in 0..1, with sides that are multiples of 32."""
+        output: Output = self.head(self.maps(rgb, ir))
+        return output
+
+    def maps(self, rgb: Tensor, ir: Tensor) -> list[Tensor]:
+        """What the head gets."""
         pictures = {"rgb": rgb, "ir": ir.expand(-1, 3, -1, -1)}
         maps = [pictures[spectrum].contiguous(memory_format=torch.channels_last) for spectrum in self.design.spectra]
         if self.training:
@@ -33,8 +38,8 @@ class Detector(nn.Module):
         for fusion, *stages in zip(self.fusions, *(one.children() for one in self.backbones.values()), strict=True):
             fused, maps = fusion(*(stage(x) for stage, x in zip(stages, maps, strict=True)))
             levels.append(fused)
-        output: Output = self.head(self.neck(*levels))
-        return output
+        mixed: list[Tensor] = self.neck(*levels)
+        return mixed
 
     def placed_on(self, device: torch.device) -> "Detector":
         """Convolutions are faster with their channels last."""

@@ -1,7 +1,7 @@
 """YOLOv8's backbone, neck and head."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -40,6 +40,14 @@ class ConvBlock(nn.Sequential):
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
         self.bn = nn.BatchNorm2d(outputs, eps=1e-3, momentum=NORM_MOMENTUM)
         self.activation = nn.SiLU()
+        # A faster way to the same result, which gives None for an input that it does not suit.
+        self.shortcut: Callable[[ConvBlock, Tensor], Tensor | None] | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.shortcut and (result := self.shortcut(self, x)) is not None:
+            return result
+        activated: Tensor = self.activation(self.bn(self.conv(x)))
+        return activated
 
 
 class C2f(nn.Module):
