@@ -22,6 +22,7 @@ from opvm.imaging.encoding import jpeg, lossless, preview
 from opvm.imaging.stretch import stretch
 from opvm.parallel import in_parallel
 from opvm.progress import counting
+from opvm.registration.pictures import to_8_bit
 
 _Row = dict[str, Any]
 _WRITTEN_ONLY = ("transform", "crop", "width", "height")
@@ -143,7 +144,7 @@ def _read(one: Planned) -> _Pictures | _Stored:
         (rgb, shrink), values = one.capture.frames.visible(step), one.capture.frames.thermal().values
     except BadFileError as error:
         return _Stored(one.capture.row, fault=error)
-    return _Pictures(rgb, shrink, values, stretch(values, one.levels) if one.levels else values)
+    return _Pictures(rgb, shrink, values, stretch(values, one.levels) if one.levels else to_8_bit(values))
 
 
 def _written(shelf: Shelf, settings: Settings, one: Planned, pictures: _Pictures) -> _Stored:
