@@ -48,21 +48,23 @@ def prepared_for_mambapy(inputs, dy):
 
 
 def seconds(run, device):
+    """On one CPU thread it is that thread's own time, which other programs hardly disturb."""
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    clock = time.process_time if device == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
     wait()
-    started = time.perf_counter()
+    started = clock()
     run()
     wait()
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def peak_bytes(run, device):
-    """Beyond the inputs, and with the results. On the CPU it is the resident size, which needs Linux with glibc."""
+    """Beyond the inputs, and then the output. On the CPU it is the resident size, which needs Linux with glibc."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        run()
-        return torch.cuda.max_memory_allocated() - before
+        y, _ = run()
+        return torch.cuda.max_memory_allocated() - before, y
 
     def highest():
         return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
@@ -70,10 +72,8 @@ def peak_bytes(run, device):
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = highest()
-    results = run()  # held until the mark is read, since the kernel updates it lazily
-    peak = highest() - before
-    del results
-    return peak
+    y, _gradients = run()  # held until the mark is read, since Linux updates it lazily
+    return highest() - before, y
 
 
 def compare(batch, length, channels, device, repeats):
@@ -87,12 +87,11 @@ def compare(batch, length, channels, device, repeats):
     }
     if find_spec("mambapy"):
         runs["mambapy"] = prepared_for_mambapy(inputs, dy)
-    expected, memory = runs["fused"]()[0], {}
+    expected, memory, times = runs["fused"]()[0], {}, {}
     for name, run in runs.items():
-        torch.testing.assert_close(run()[0], expected, rtol=1e-3, atol=1e-3)
-        memory[name] = peak_bytes(run, device)
-    rounds = [{name: seconds(run, device) for name, run in runs.items()} for _ in range(repeats)]
-    times = {name: min(one[name] for one in rounds) for name in runs}
+        memory[name], y = peak_bytes(run, device)
+        torch.testing.assert_close(y, expected, rtol=1e-3, atol=1e-3)
+        times[name] = min(seconds(run, device) for _ in range(repeats))
     others = "".join(
         f"; {name} {times[name] / times['fused']:.1f}x the time, {memory[name] / memory['fused']:.1f}x the memory"
         for name in list(runs)[1:]

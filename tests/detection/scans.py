@@ -7,10 +7,11 @@ import torch
 CASES = {
     "one step": (2, 1, 2, 16, 3, 0.1),
     "a long memory": (1, 400, 1, 16, 8, 0.002),
-    "a long sequence with a short memory, where the running sum's error would show": (1, 400, 1, 16, 8, 0.3),
-    "channels that fill no whole vector, tile or block": (2, 7, 3, 16, 83, 0.5),
-    "whole tiles": (1, 5, 2, 16, 128, 0.5),
+    "a long sequence with a short memory": (1, 400, 1, 16, 8, 0.3),
+    "channels that fill no whole vector or block": (2, 7, 3, 16, 83, 0.5),
+    "whole blocks": (1, 5, 2, 16, 128, 0.5),
     "states that are no power of two": (2, 6, 1, 5, 16, 0.5),
+    "more states than a vector has lanes": (1, 3, 2, 20, 17, 0.5),
     "one state and one channel": (1, 4, 1, 1, 1, 0.5),
     "a decay that underflows": (1, 12, 2, 16, 16, 30),
 }
@@ -60,6 +61,6 @@ if __name__ == "__main__":
     from opvm.detection.models import scan_triton
 
     for reason, (batch, length, *rest) in CASES.items():
-        given = scan_inputs(batch, min(length, 24), *rest)  # the interpreter takes milliseconds over each step
+        given = scan_inputs(batch, min(length, 12), *rest)  # the interpreter takes milliseconds over each step
         assert_matches_float64([scan_triton.forward(*given[:-1]), *scan_triton.backward(*given)], given)
         print(reason)

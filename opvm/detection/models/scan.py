@@ -1,6 +1,6 @@
 """Mamba's selective scan: h = exp(step * rate) * h + step * u * write, and y = sum(h * read).
 
-docs/scan.md explains how the fused kernels find the gradients without keeping any state.
+docs/scan.md explains how the fused kernels find the gradients without storing the forward pass's states.
 """
 
 import warnings

@@ -1,46 +1,46 @@
 """The selective scan's CPU kernels. scan.py gives the shapes, and docs/scan.md the method.
 
-A kernel takes one sequence, a tile of its channels at a time. A tile's states, each a vector of channels, stay in the
-first-level cache while the sequence streams past.
+A thread takes one sequence, and goes along it with one vector of channels at a time. Arrays are indexed as if flat.
 """
+
+# mypy: allow-untyped-calls, disable-error-code="import-untyped"
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
+from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn import functional
 
 from opvm.arrays import Floats
+from opvm.detection.kernels.lanes import LANES, Lanes, called, exp2, inlined, item, load, prefetch, spread, store
+from opvm.detection.kernels.launching import kernel
 from opvm.detection.models.scan import Gradients
-from opvm.detection.models.scan_lanes import LANES, exp2, load, spread, store, total
 
-_TILE = 64
+_AHEAD = 4  # steps. A sequence's rows lie too far apart for the processor to foresee
 _LN_2 = math.log(2)
 
 
 def forward(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor) -> Tensor:
-    channels = u.shape[-1]
-    u, step = _padded(u), _padded(step)
-    y = _empty_like(u)
-    _on_all_threads(_outputs, u, step, _in_vectors(rate / _LN_2), write, read, y)
-    return y[..., :channels].contiguous()
+    sequences = [_padded(x) for x in (u, step, write, read)]
+    y = _empty_like(sequences[0])
+    _outputs(len(u) * len(rate), _halvings(rate), *sequences, y)
+    return _cropped(y, u)
 
 
 def backward(u: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor, dy: Tensor) -> Gradients:
-    channels = u.shape[-1]
-    u, step, dy, halvings = _padded(u), _padded(step), _padded(dy), _in_vectors(rate / _LN_2)
-    du, dstep = _empty_like(u), _empty_like(u)
-    dwrite, dread = u.new_zeros(write.shape), u.new_zeros(read.shape)
-    drate = u.new_zeros(len(u), *halvings.shape)  # one for each item, so no sum depends on the threads
-    _on_all_threads(_sweep_forwards, u, step, halvings, write, read, dy, dstep, drate, dread)
-    _on_all_threads(_sweep_backwards, u, step, halvings, write, read, dy, du, dstep, dwrite)
-    du, dstep, drate = (x[..., :channels].contiguous() for x in (du, dstep, drate.sum(0).transpose(1, 2).flatten(2)))
-    return du, dstep, drate, dwrite, dread
+    halvings, sequences = _halvings(rate), [_padded(x) for x in (u, step, write, read, dy)]
+    du, dstep = (_empty_like(x) for x in sequences[:2])
+    dwrite, dread = (u.new_zeros(x.shape) for x in sequences[2:4])
+    drates = u.new_zeros(len(u), *halvings.shape)  # one for each item, so no sum depends on the threads
+    _gradients(len(u) * len(rate), halvings, *sequences, drates, du, dstep, dwrite, dread)
+    drate = drates.sum(0).transpose(1, 2).flatten(2)[:, : rate.shape[1]]
+    return _cropped(du, u), _cropped(dstep, u), _cropped(drate, u), _cropped(dwrite, write), _cropped(dread, read)
 
 
 def _empty_like(x: Tensor) -> Tensor:
@@ -49,157 +49,145 @@ def _empty_like(x: Tensor) -> Tensor:
 
 
 def _padded(x: Tensor) -> Tensor:
-    """To whole vectors of channels. Every model's widths are so already."""
+    """To whole vectors of channels or of states. Every model's are so already."""
     missing = -x.shape[-1] % LANES
-    return functional.pad(x, (0, missing)) if missing else x
+    return (functional.pad(x, (0, missing)) if missing else x).contiguous()
 
 
-def _in_vectors(rate: Tensor) -> Tensor:
-    """As (ways, vectors, states, lanes), the order that the kernels go through it in."""
-    return torch.unflatten(_padded(rate), 2, (-1, LANES)).transpose(1, 2).contiguous()
+def _cropped(x: Tensor, like: Tensor) -> Tensor:
+    return x[..., : like.shape[-1]].contiguous()
 
 
-def _on_all_threads(kernel: Callable[..., None], *tensors: Tensor) -> None:
-    arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
-    batch, _, ways, _ = tensors[0].shape
-    threads = min(torch.get_num_threads(), batch * ways)
-
-    def share(first: int) -> None:
-        for sequence in range(first, batch * ways, threads):
-            kernel(*divmod(sequence, ways), *arrays)
-
-    if threads == 1:
-        share(0)
-    elif threads:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(share, range(threads)))
+def _halvings(rate: Tensor) -> Tensor:
+    """The rate as a power of 2, and as (ways, vectors, states, lanes): the order that the kernels go through it in."""
+    whole = _padded(_padded(rate.mT).mT) / _LN_2
+    return torch.unflatten(whole, 2, (-1, LANES)).transpose(1, 2).contiguous()
 
 
-def _kernel(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(function, nogil=True, cache=True)
-    except RuntimeError:  # neither the package's folder nor the user's cache can be written to
-        return numba.njit(function, nogil=True)
+def _type_plus_totals(_: Any, lanes: Any, array: Any) -> Any:
+    """Adds the total of the array's nth vector to lane n. Halving them in pairs takes less work than one by one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[1]).data
+        first, index = builder.bitcast(data, values[0].type.as_pointer()), ir.IntType(32)
+        vectors = [builder.load(builder.gep(first, [index(n)]), align=4) for n in range(LANES)]
+        while len(vectors) > 1:
+            halves = np.arange(2 * LANES).reshape(-1, 2, len(vectors) // 2)
+            masks = [ir.VectorType(index, LANES)(halves[:, half].ravel().tolist()) for half in range(2)]
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [builder.fadd(*(builder.shuffle_vector(*pair, mask) for mask in masks)) for pair in pairs]
+        return builder.fadd(values[0], vectors[0])
+
+    return lanes(lanes, array), emit
 
 
-@_kernel
+_plus_totals: Callable[..., Any] = intrinsic(_type_plus_totals)
+
+
+@inlined
+def _add_totals(target: Floats, start: int, products: Floats, states: int) -> None:
+    for n in range(0, states, LANES):
+        store(target, start + n, _plus_totals(load(target, start + n), products[n * LANES :]))
+
+
+@called
 def _zeros(vectors: int) -> Floats:
     """Aligned, since a vector that lies across two cache lines takes twice as long to store."""
     spare = np.zeros((vectors + 1) * LANES, np.float32)
     return spare[-np.intp(spare.ctypes.data // 4) % LANES :]
 
 
-@numba.njit(inline="always")
-def _fill_decays(decays: Floats, dt: Any, rates: Floats, start: int, states: int) -> None:
+@inlined
+def _fill_decays(decays: Floats, start: int, dt: Lanes, rates: Floats) -> None:
     """In a loop of their own, since the processor overlaps short chains of operations better than long ones."""
-    for n in range(states):
-        store(decays, n * LANES, exp2(dt * load(rates, start + n * LANES)))
+    for n in range(len(rates)):
+        store(decays, start + n * LANES, exp2(dt * load(rates, n * LANES)))
 
 
-@_kernel
-def _outputs(b: int, k: int, u: Floats, step: Floats, halvings: Floats, write: Floats, read: Floats, y: Floats) -> None:
+@kernel(4, 4, 4, 4, 4, 4)
+def _outputs(sequences: int, halvings: Floats, u: Floats, step: Floats, write: Floats, read: Floats, y: Floats) -> None:
     _, length, ways, channels = u.shape
-    states = write.shape[3]
-    decays = _zeros(states)
-    for first in range(0, channels, _TILE):
-        h, rates = _zeros(_TILE // LANES * states), halvings[k, first // LANES :]
-        for t in range(length):
-            row, i = (b * length + t) * ways + k, 0
-            for at in range(row * channels + first, row * channels + min(first + _TILE, channels), LANES):
+    states, ahead = write.shape[3], _AHEAD * ways * channels
+    for sequence in numba.prange(sequences):
+        b, k = divmod(np.intp(sequence), ways)
+        decays = _zeros(states)
+        for vector in range(channels // LANES):
+            h, rates = _zeros(states), halvings[k, vector]
+            for t in range(length):
+                row = (b * length + t) * ways + k
+                at = row * channels + vector * LANES
+                prefetch(u, at + ahead)
+                prefetch(step, at + ahead)
+                prefetch(y, at + ahead)
                 dt, output = load(step, at), spread(0)
                 x = dt * load(u, at)
-                _fill_decays(decays, dt, rates, i, states)
+                _fill_decays(decays, 0, dt, rates)
                 for n in range(states):
-                    state = load(decays, n * LANES) * load(h, i) + x * spread(write[b, t, k, n])
-                    store(h, i, state)
-                    output += state * spread(read[b, t, k, n])
-                    i += LANES
+                    state = load(decays, n * LANES) * load(h, n * LANES) + x * item(write, row * states + n)
+                    store(h, n * LANES, state)
+                    output += state * item(read, row * states + n)
                 store(y, at, output)
 
 
-@_kernel
-def _sweep_forwards(
-    b: int,
-    k: int,
+@kernel(4, 4, 4, 4, 4, 4, 5, 4, 4, 4, 4)
+def _gradients(
+    sequences: int,
+    halvings: Floats,
     u: Floats,
     step: Floats,
-    halvings: Floats,
     write: Floats,
     read: Floats,
     dy: Floats,
-    arriving: Floats,
     drate: Floats,
-    dread: Floats,
-) -> None:
-    """The gradients that need the states. `slopes` are their derivatives by the rate."""
-    _, length, ways, channels = u.shape
-    states = write.shape[3]
-    decays, sums = _zeros(states), _zeros(states)
-    for first in range(0, channels, _TILE):
-        h, slopes = _zeros(_TILE // LANES * states), _zeros(_TILE // LANES * states)
-        rates, drates = halvings[k, first // LANES :], drate[b, k, first // LANES :]
-        for t in range(length):
-            row, i = (b * length + t) * ways + k, 0
-            for at in range(row * channels + first, row * channels + min(first + _TILE, channels), LANES):
-                dt, outer, arrived = load(step, at), load(dy, at), spread(0)
-                x = dt * load(u, at)
-                _fill_decays(decays, dt, rates, i, states)
-                for n in range(states):
-                    decay, before = load(decays, n * LANES), load(h, i)
-                    kept, slope = decay * before, decay * (load(slopes, i) + dt * before)
-                    state, direct = kept + x * spread(write[b, t, k, n]), outer * spread(read[b, t, k, n])
-                    arrived += load(rates, i) * direct * kept
-                    store(h, i, state)
-                    store(slopes, i, slope)
-                    store(drates, i, load(drates, i) + direct * slope)
-                    store(sums, n * LANES, load(sums, n * LANES) + outer * state)
-                    i += LANES
-                store(arriving, at, arrived)
-            for n in range(states):
-                dread[b, t, k, n] += total(load(sums, n * LANES))
-                store(sums, n * LANES, spread(0))
-
-
-@_kernel
-def _sweep_backwards(
-    b: int,
-    k: int,
-    u: Floats,
-    step: Floats,
-    halvings: Floats,
-    write: Floats,
-    read: Floats,
-    dy: Floats,
     du: Floats,
     dstep: Floats,
     dwrite: Floats,
+    dread: Floats,
 ) -> None:
-    """The gradients that need the states' gradients. `dstep` comes in holding the other sweep's `arriving`."""
+    """A vector's states are computed again, into a buffer that stays in the cache, and then gone back through."""
     _, length, ways, channels = u.shape
-    states = write.shape[3]
-    decays, sums = _zeros(states), _zeros(states)
-    for first in range(0, channels, _TILE):
-        carried, crossing = _zeros(_TILE // LANES * states), _zeros(_TILE // LANES)
-        rates = halvings[k, first // LANES :]
-        for t in range(length - 1, -1, -1):
-            start, i = ((b * length + t) * ways + k) * channels + first, 0
-            for d in range(0, min(_TILE, channels - first), LANES):
-                at = start + d
-                dt, value, outer = load(step, at), load(u, at), load(dy, at)
-                x, dx, leaving = dt * value, spread(0), spread(0)
-                _fill_decays(decays, dt, rates, i, states)
+    states, ahead = write.shape[3], _AHEAD * ways * channels
+    size = states * LANES
+    for sequence in numba.prange(sequences):
+        b, k = divmod(np.intp(sequence), ways)
+        h, decays, products = _zeros((length + 1) * states), _zeros(length * states), _zeros(states)
+        for vector in range(channels // LANES):
+            carried, rates, drates = _zeros(states), halvings[k, vector], drate[b, k, vector]
+            for t in range(length):
+                row = (b * length + t) * ways + k
+                at = row * channels + vector * LANES
+                prefetch(u, at + ahead)
+                prefetch(step, at + ahead)
+                prefetch(dy, at + ahead)
+                dt, outer = load(step, at), load(dy, at)
+                x = dt * load(u, at)
+                _fill_decays(decays, t * size, dt, rates)
                 for n in range(states):
-                    rate, later, written = load(rates, i), load(carried, i), spread(write[b, t, k, n])
-                    dh = later + outer * spread(read[b, t, k, n])
-                    dx += dh * written
-                    leaving += rate * later * written
-                    store(carried, i, load(decays, n * LANES) * dh)
-                    store(sums, n * LANES, load(sums, n * LANES) + dh * x)
-                    i += LANES
-                crossed = load(crossing, d) + (load(dstep, at) - x * leaving)
-                store(crossing, d, crossed)
+                    i = t * size + n * LANES
+                    state = load(decays, i) * load(h, i) + x * item(write, row * states + n)
+                    store(h, i + size, state)
+                    store(products, n * LANES, outer * state)
+                _add_totals(dread, row * states, products, states)
+            for t in range(length - 1, -1, -1):
+                row = (b * length + t) * ways + k
+                at = row * channels + vector * LANES
+                prefetch(u, at - ahead)
+                prefetch(step, at - ahead)
+                prefetch(dy, at - ahead)
+                prefetch(du, at - ahead)
+                prefetch(dstep, at - ahead)
+                dt, value, outer = load(step, at), load(u, at), load(dy, at)
+                x, dx, ddecay = dt * value, spread(0), spread(0)
+                for n in range(states):
+                    i = t * size + n * LANES
+                    dh = load(carried, n * LANES) + outer * item(read, row * states + n)
+                    earlier = dh * load(decays, i)
+                    dexponent = earlier * load(h, i)
+                    dx += dh * item(write, row * states + n)
+                    ddecay += dexponent * load(rates, n * LANES)
+                    store(carried, n * LANES, earlier)
+                    store(drates, n * LANES, load(drates, n * LANES) + dexponent * dt)
+                    store(products, n * LANES, dh * x)
+                _add_totals(dwrite, row * states, products, states)
                 store(du, at, dx * dt)
-                store(dstep, at, dx * value + crossed * spread(_LN_2))
-            for n in range(states):
-                dwrite[b, t, k, n] += total(load(sums, n * LANES))
-                store(sums, n * LANES, spread(0))
+                store(dstep, at, dx * value + ddecay * _LN_2)
