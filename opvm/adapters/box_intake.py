@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from opvm import limits
 from opvm.adapters.intake import Taken
 from opvm.adapters.offers import Offer
 from opvm.dataset.sources import as_text
@@ -34,6 +35,7 @@ class BoxIntake:
         self._spelling = ClassMap().with_classes([*dataset_classes, *(class_map.classes if class_map else ())])
         self._has_names = not all(name.isdecimal() for name in self._spelling.classes)
         self._targets: dict[str, str | None] = {}
+        self._numbered = 0  # the ids below this are classes already
         self._reasons: dict[str, str] = {}
         self.tally = BoxTally(+Counter({NO_PAIR: offer.stray_boxes}))
         for name in offer.classes.classes:
@@ -45,7 +47,8 @@ class BoxIntake:
 
     @property
     def labelled_classes(self) -> list[str]:
-        return [name for name in self.dataset_classes if name in self._targets.values()]
+        targets = set(self._targets.values())
+        return [name for name in self.dataset_classes if name in targets]
 
     def read(self, taken: Taken) -> tuple[list[Box], str | None]:
         """The boxes on the stored images, and the reason for a review if there is one. Raises BadFileError."""
@@ -108,8 +111,11 @@ class BoxIntake:
                     f"The labels in {offer.root} have no class list, so their ids cannot be matched with the dataset's "
                     "classes. Write the names in a file, one a line, and give it as --class-list."
                 )
-            self._spelling = self._spelling.with_classes(map(str, range(int(target))))  # each id keeps its number
-            self._targets |= {str(lower): str(lower) for lower in range(int(target))}
+            limits.CLASSES.check(int(target) + 1, offer.root)
+            lower = list(map(str, range(self._numbered, int(target))))
+            self._spelling = self._spelling.with_classes(lower)  # each id keeps its number
+            self._targets |= zip(lower, lower, strict=True)
+            self._numbered += len(lower)
         if target:
             self._spelling = self._spelling.with_classes([target])
             target = self._spelling[target]

@@ -1,5 +1,6 @@
 """What a reviewer asks for on the page, checked and turned into journal lines."""
 
+import math
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -7,7 +8,7 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from opvm.dataset.journal import IDENTITY, Affine, Choice, Decision, Mend, edits_in
 from opvm.errors import OpvmError
-from opvm.labels.boxes import clip_boxes
+from opvm.labels.boxes import THINNEST, Box, clip_boxes
 from opvm.review import showing
 from opvm.review.desk import Desk
 from opvm.review.rows import Row, row_of, waiting_edits
@@ -20,7 +21,7 @@ class Seen(BaseModel):
     """A pair as the page showed it."""
 
     id: str
-    generation: int
+    generation: int = Field(ge=0, lt=2**31)
     geometry: str
     last_mend: str = ""
     settles: bool = False
@@ -104,14 +105,18 @@ def _require_undoable(desk: Desk, decision: Decision) -> None:
             raise OpvmError(cause)
 
 
+def _is_in_picture(box: Box) -> bool:
+    """An oriented box keeps its whole shape, so its corners may lie outside."""
+    has_sound_corners = box.corners is None or (len(box.corners) == 8 and all(map(math.isfinite, box.corners)))
+    return has_sound_corners and all(0 <= value <= 1 for value in box[1:5]) and min(box.w, box.h) >= THINNEST
+
+
 def _checked(desk: Desk, pair: Row, choice: Choice) -> Choice:
     from opvm.review.choosing import RELABELLED_SINCE, dispute_of
 
     is_chosen = any(one.choice for one in waiting_edits(pair, desk.made.get(pair["id"], ())))
     if is_chosen or choice.seen != pair["label_digest"] or dispute_of(desk.data, pair) is None:
         raise OpvmError(RELABELLED_SINCE)
-    if any(
-        box.label not in desk.data.classes or not all(0 <= value <= 1 for value in box[1:5]) for box in choice.boxes
-    ):
+    if any(box.label not in desk.data.classes or not _is_in_picture(box) for box in choice.boxes):
         raise OpvmError("A chosen box has no class of this dataset, or lies outside the picture.")
     return Choice(seen=choice.seen, boxes=clip_boxes(choice.boxes).boxes)
