@@ -6,17 +6,20 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from torch import nn
 
 from opvm.arrays import Floats, Pixels
 from opvm.detection.data import model_inputs
 from opvm.detection.kernels.blocks import accelerate
 from opvm.detection.letterbox import Letterbox
+from opvm.detection.models.candidates import candidates
 from opvm.detection.models.detector import Detector
 from opvm.detection.models.folding import folded
 from opvm.detection.suppression import SCORING_CONFIDENCE, Detections, suppress
 
 Key = TypeVar("Key")
 _PIXELS_A_BATCH = 4 * 640**2
+_PIXELS_A_THREAD = 640**2 // 2  # so that on the CPU a layer's maps stay in the cache
 
 
 class Sighting(NamedTuple):
@@ -24,19 +27,28 @@ class Sighting(NamedTuple):
     activation: Floats  # the mean of |N3| over its channels, for the whole padded square
 
 
+def prepared(model: Detector) -> Detector:
+    """A copy that detects faster, and is good for nothing else. Make one if you call `detect` for a few at a time."""
+    if any(isinstance(layer, nn.BatchNorm2d) for layer in model.modules()):
+        model = folded(model)
+        accelerate(model)
+    return model
+
+
 def detect(
     model: Detector, pictures: Iterable[tuple[Key, Pixels]], side: int, confidence: float = SCORING_CONFIDENCE
 ) -> Iterator[tuple[Key, Sighting]]:
     """Each picture has four channels and is already resized to fit in `side`."""
-    model = folded(model)
-    accelerate(model)
-    device, waiting = next(model.parameters()).device, iter(pictures)
-    while batch := list(islice(waiting, min(max(_PIXELS_A_BATCH // side**2, 1), 16))):
+    model, waiting = prepared(model), iter(pictures)
+    device = next(model.parameters()).device
+    most_pixels = _PIXELS_A_THREAD * torch.get_num_threads() if device.type == "cpu" else _PIXELS_A_BATCH
+    while batch := list(islice(waiting, min(max(min(most_pixels, _PIXELS_A_BATCH) // side**2, 1), 16))):
         letterboxes = [Letterbox(side, (pixels.shape[1], pixels.shape[0])) for _, pixels in batch]
         squares = np.stack([box.padded(pixels) for box, (_, pixels) in zip(letterboxes, batch, strict=True)])
         with torch.inference_mode():
-            output = model(*model_inputs(torch.from_numpy(squares), device))
-            results = output.boxes_xyxy(), output.class_logits.sigmoid(), output.finest_map.abs().mean(1)
-        arrays = (result.cpu().numpy() for result in results)
-        for (key, _), letterbox, xyxy, scores, activation in zip(batch, letterboxes, *arrays, strict=True):
-            yield key, Sighting(suppress(letterbox.to_picture(xyxy), scores, confidence), activation)
+            maps = model.maps(*model_inputs(torch.from_numpy(squares), device))
+            results = *candidates(model.head, maps, confidence), maps[0].abs().mean(1)
+        images, xyxy, scores, activations = (result.cpu().numpy() for result in results)
+        for place, ((key, _), letterbox) in enumerate(zip(batch, letterboxes, strict=True)):
+            its = images == place
+            yield key, Sighting(suppress(letterbox.to_picture(xyxy[its]), scores[its], confidence), activations[place])

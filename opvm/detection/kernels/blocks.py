@@ -16,7 +16,7 @@ from opvm.detection.models.yolo import ConvBlock
 
 IS_SUITED = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _LEAST_TILES_A_THREAD = 8  # with fewer, reading Winograd's larger filters takes longer than they save
-_LEAST_CELLS = 512  # and with fewer of these, calling a kernel does
+_LEAST_CELLS = 256  # and with fewer of these, calling a kernel does
 
 
 def accelerate(model: nn.Module) -> None:
