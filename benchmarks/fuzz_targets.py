@@ -28,7 +28,7 @@ from opvm.labels.class_maps import read_class_map
 from opvm.labels.files import parse_json
 from opvm.registration.check_points import read_check_points
 
-_LIBTIFF_LINES = 20  # in all, from the three decodings of one picture
+_LIBTIFF_LINES = 9  # in all, from the three decodings of one picture
 
 
 class Target(NamedTuple):
@@ -39,7 +39,7 @@ class Target(NamedTuple):
 
 
 def is_quiet(path, printed_lines):
-    """libtiff, inside Pillow and OpenCV, prints its complaint of a damaged picture from C."""
+    """libtiff, inside Pillow, prints its complaint of a damaged picture from C."""
     is_tiff_picture = path.suffix == ".jpg" and path.read_bytes().startswith((b"II", b"MM"))
     return len(printed_lines) <= (_LIBTIFF_LINES if is_tiff_picture else 0)
 

@@ -3,7 +3,10 @@
 import io
 import math
 import re
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
 
 import cv2
 import numpy as np
@@ -23,6 +26,7 @@ _PLAIN_MODES = {"L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
 # The EXIF orientations that reverse the stored columns, and the stored rows.
 _REVERSES_X = {2, 3, 7, 8}
 _REVERSES_Y = {3, 4, 6, 7}
+_LOG_LEVEL_LOCK = threading.Lock()
 
 
 def upright(pixels: Pixels, orientation: int) -> Pixels:
@@ -103,16 +107,28 @@ def _needs_opencv(data: bytes, header: Header, image: Image.Image) -> bool:
 def _by_opencv(data: bytes, image: Image.Image | None) -> Pixels:
     if image is not None:
         image.load()  # Pillow finds damage without printing, OpenCV does not
-    if data.startswith(PNG_START):
+    if is_png := data.startswith(PNG_START):
         chunks = png_chunks(data)
         if chunks[-1][0] != b"IEND" or not checksums_hold(data, chunks):
             raise ValueError("its checksums do not hold")
     pixels = None
-    with suppress(cv2.error):  # its own limits on a header's figures
+    with nullcontext() if is_png else _opencv_silenced(), suppress(cv2.error):  # its own limits on a header's figures
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("its samples cannot be decoded")
     return pixels if pixels.ndim == 2 else np.ascontiguousarray(pixels[..., 2::-1])
+
+
+@contextmanager
+def _opencv_silenced() -> Iterator[None]:
+    """It logs a line for each TIFF tag that it does not know. The level is process-wide, so threads take turns."""
+    log: Any = cv2 if hasattr(cv2, "setLogLevel") else cv2.utils.logging  # the functions have moved between releases
+    with _LOG_LEVEL_LOCK:
+        level = log.setLogLevel(0)
+        try:
+            yield
+        finally:
+            log.setLogLevel(level)
 
 
 def _require_whole_tiff(data: bytes, header: Header) -> None:

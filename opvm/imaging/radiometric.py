@@ -81,6 +81,8 @@ def _fff_values(container: bytes) -> Pixels | None:
 def _raw_record_values(record: bytes) -> Pixels | None:
     order = "<" if record.startswith(b"\2\0") else ">"  # the record starts with a 2 in its own byte order
     width, height = struct.unpack_from(f"{order}HH", record, 2)
+    if not (width and height):
+        return None
     body = record[_FFF_RAW_HEADER_BYTES:]
     if not body.startswith(b"\x89PNG"):
         return np.frombuffer(body, f"{order}u2", width * height).reshape(height, width).astype(np.uint16)

@@ -174,6 +174,7 @@ NOT_THE_PICTURE = {
     "zoomed by a tenth": lambda g, v: dji(encoded(cv2.resize(g[12:-12, 15:-15], (320, 256))), v),
     "upside down": lambda g, v: dji(encoded(g), v[::-1, ::-1]),
     "another shape": lambda g, v: flir(encoded(g), v[:180]),
+    "a record of no pixels": lambda g, v: flir(encoded(g, tags={Base.Orientation: 3}), v[:0], body=b"none"),
     "a damaged record": lambda g, v: flir(encoded(g), v, body=b"short"),
 }
 
