@@ -2,13 +2,15 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from opvm.adapters import pictures
 from opvm.adapters.offers import Offer, OfferedPair
@@ -16,16 +18,18 @@ from opvm.adapters.pictures import Converted, Picture
 from opvm.arrays import Pixels, Size
 from opvm.dataset import layout
 from opvm.dataset.sources import Seen, as_text
+from opvm.dataset.stamps import stamp_of
 from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError
-from opvm.flights.content import pair_content
+from opvm.flights.content import file_digest, pair_content
 from opvm.imaging.encoding import jpeg, lossless
 from opvm.imaging.resizing import resized
 from opvm.imaging.stills import read_thermal
 from opvm.imaging.stretch import Levels, levels_of, steady_levels, stretch
-from opvm.parallel import in_parallel
+from opvm.parallel import in_parallel, stop_if_abandoned
 
 _AT_ONCE = 16  # pairs to a task: handing over one takes as long as copying it
+_FILE_COLUMNS = ("rgb_path", "ir_path", "radiometric_path")
 
 Fault = tuple[Literal["unpaired", "unreadable", "spare"], str]
 
@@ -63,7 +67,8 @@ class Intake:
         }
         self._locks = [threading.Lock() for _ in range(64)]
         self._firsts: dict[str, OfferedPair] = {}
-        self.uncommitted: list[str] = []
+        self._notes = writer.notebook.notes("images", link, offer.crops, offer.is_public, offer.names_restart)
+        self._written: dict[str, str] = {}  # each file's digest
 
     def take(self, pairs: Sequence[OfferedPair]) -> Iterator[Taken]:
         chunks = (pairs[start : start + _AT_ONCE] for start in range(0, len(pairs), _AT_ONCE))
@@ -74,6 +79,11 @@ class Intake:
                 copy: Fault = "spare", f"it is a copy of another pair ({first.rgb})"
                 taken.faults = dict.fromkeys((taken.pair.rgb, taken.pair.ir), copy)
             yield taken
+
+    def unused_files(self, pairs: pd.DataFrame) -> list[str]:
+        """What this run or an interrupted one wrote, and none of these pairs has."""
+        written = set(self._written).union(*(files for files, _ in self._notes.values()))
+        return sorted(written.difference(*(pairs[column].tolist() for column in _FILE_COLUMNS)))
 
     def render_measured(self, batch: Sequence[Taken]) -> None:
         """Write the 8-bit pictures of measured values, with levels that stay steady along each folder."""
@@ -87,11 +97,42 @@ class Intake:
                 pass
 
     def _render(self, row: dict[str, Any], levels: Levels) -> None:
-        values = read_thermal(self._writer.path / row["radiometric_path"]).values
-        row["ir_path"] = self._store("infrared", row["id"], _stretched(values, levels, row))
-        row["ir_low"], row["ir_high"] = levels
+        key = row["id"], row["content"], levels
+        if (path := self._recall(key)) is None:
+            values = read_thermal(self._writer.path / row["radiometric_path"]).values
+            path = self._store("infrared", row["id"], _stretched(values, levels, row))
+            self._note(key, [path], path)
+        row["ir_path"], (row["ir_low"], row["ir_high"]) = path, levels
+
+    def _note(self, key: object, paths: Iterable[str], value: object) -> None:
+        self._notes.put(key, [{path: self._written[path] for path in paths}, value])
+
+    def _recall(self, key: object) -> Any:
+        """What an interrupted import noted, provided that the files which it wrote are whole."""
+        files, value = self._notes.get(key) or ({}, None)
+        with suppress(OSError):
+            if all(file_digest(self._writer.path / path) == digest for path, digest in files.items()):
+                return value
+        return None
 
     def _take(self, pair: OfferedPair) -> Taken:
+        stop_if_abandoned()
+        stamps = [stamp_of(path, by_content_time=self._link) for path in (pair.rgb, pair.ir)]
+        key = pair.name, pair.folder, str(pair.rgb), str(pair.ir), stamps
+        if self._notes and (noted := self._recall(key)):
+            row, seen, sizes, levels = noted
+            if row["id"] not in self._stored and row["content"] not in self._renamed:
+                by_path = {path: Seen(*its) for path, its in zip((pair.rgb, pair.ir), seen, strict=True)}
+                rgb_size, ir_size, orientations = map(tuple, sizes)
+                return Taken(pair, row["id"], row, by_path, {}, rgb_size, ir_size, orientations, levels)
+        taken = self._take_anew(pair)
+        if (row := taken.row) and not taken.faults:
+            seen = [[*vars(taken.seen[path]).values()] for path in (pair.rgb, pair.ir)]
+            sizes = [*map(list, (taken.rgb_size_wh, taken.ir_size_wh, taken.orientations))]
+            self._note(key, (row[name] for name in _FILE_COLUMNS if name in row), [row, seen, sizes, taken.levels])
+        return taken
+
+    def _take_anew(self, pair: OfferedPair) -> Taken:
         taken, name = Taken(pair), as_text(pair.name)
         originals, fault = [], None
         for path in (pair.rgb, pair.ir):
@@ -167,12 +208,14 @@ class Intake:
     def _store(self, folder: layout.ImageFolder, pair_id: str, image: Picture | Converted) -> str:
         if isinstance(image, Converted):
             path = self._writer.store(folder, pair_id + image.suffix, image.data)
+            digest = pictures.digest_as_file(self._writer.path / path, image.data)
         else:
             original = image.original
             name = pair_id + original.path.suffix
             linked = self._writer.store_link(folder, name, original.path) if self._link else None
             path = linked or self._writer.store(folder, name, original.data)
-        self.uncommitted.append(path)
+            digest = original.seen.digest
+        self._written[path] = digest
         return path
 
 

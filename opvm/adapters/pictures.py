@@ -58,8 +58,12 @@ def read_original(path: Path) -> Original:
         stat = os.fstat(stream.fileno())
         limits.PICTURE_BYTES.check(stat.st_size, path)
         data = stream.readall()
-    digest = digest_of(data) if len(data) <= _DIGESTED_WHOLE else file_digest(path)
-    return Original(path, data, Seen(digest, stat.st_size, stat.st_mtime_ns))
+    return Original(path, data, Seen(digest_as_file(path, data), stat.st_size, stat.st_mtime_ns))
+
+
+def digest_as_file(path: Path, data: bytes | memoryview) -> str:
+    """`file_digest`, for a file whose content is at hand."""
+    return digest_of(bytes(data)) if len(data) <= _DIGESTED_WHOLE else file_digest(path)
 
 
 def examine(original: Original, *, is_thermal: bool) -> Picture:

@@ -45,4 +45,3 @@ def take_unaligned(writer: Writer, offer: Offer, recorder: Recorder, progress: P
         raise OpvmError(f"None of the {len(ids):,} pairs in {offer.root} can be registered: {row['reason']}.")
     recorder.added = len(written.keys() - before)
     recorder.annotate(written, labels)
-    writer.commit()

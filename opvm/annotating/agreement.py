@@ -1,35 +1,12 @@
 """How well annotators agree, from a dataset's `ballots` and `votes`."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
+from opvm.annotating.outcome import Agreement, Mixup
+
 _TELLING_BOXES = 5
 _THROUGHOUT = 0.75
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """One annotator and class, over the pairs that someone else labelled too. Shares are NaN with nothing to count."""
-
-    annotator: str
-    label: str
-    drawn: int
-    confirmed: float  # the share of the drawn boxes that the vote kept, in this class
-    found: float  # the share of the kept boxes that this annotator drew, in this class
-    mean_iou: float  # of the confirmed boxes with the merged ones
-
-
-@dataclass(frozen=True)
-class Mixup:
-    """An annotator who calls `label` what the others call `others_label`, throughout."""
-
-    annotator: str
-    label: str
-    others_label: str
-    differing: int
-    compared: int
 
 
 def agreement(ballots: pd.DataFrame, votes: pd.DataFrame) -> list[Agreement]:

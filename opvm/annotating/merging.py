@@ -5,13 +5,12 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 import pandas as pd
 
-from opvm.annotating.agreement import Agreement, Mixup, agreement
+from opvm.annotating.agreement import agreement
 from opvm.annotating.ballots import (
     EDITED_IN_PLACE,
     IMAGE_OF_VIEW,
@@ -27,6 +26,8 @@ from opvm.annotating.collecting import Collector
 from opvm.annotating.frames import Carrier
 from opvm.annotating.identity import folder_key, in_order_of_work, name_annotators
 from opvm.annotating.left_in import Suggestions
+from opvm.annotating.outcome import Merged as Merged
+from opvm.annotating.outcome import Read as Read
 from opvm.annotating.pair_names import PairNames
 from opvm.annotating.returns import Handouts, drop_blind_sheets
 from opvm.annotating.tallying import MERGED, tally
@@ -40,42 +41,6 @@ from opvm.upkeep.own_splits import due_a_split
 
 Place = str | os.PathLike[str]
 Labels = Place | Iterable[Place] | Mapping[str, Place]
-
-
-@dataclass(frozen=True)
-class Read:
-    """What one folder or export gave."""
-
-    path: Path
-    annotator: str
-    images: int
-    boxes: int
-    drawn_on: dict[Frame, int]
-    corrections: int  # images on which it supersedes the merged boxes
-    replaced: int  # images on which it took the place of this annotator's earlier labels
-    untouched: int  # files that came back as they were handed out
-    suggestions: int  # files that hold just what a model suggested, which are no vote
-    blind: int  # empty files on a black visible picture, which are no vote
-
-
-@dataclass(frozen=True)
-class Merged:
-    pairs: int
-    boxes: int
-    disputes: int
-    classes: list[str]
-    waiting: dict[str, str]  # the pairs whose labels need a person's look, and why
-    held: list[str]  # pairs that got a new vote and keep a person's edit or correction
-    unsplit: int  # labelled pairs that `opvm split` has yet to put in the lists
-    read: list[Read]
-    agreement: list[Agreement]
-    mixups: list[Mixup]
-    bad_rows: list[str]
-    left_out: list[str]  # files and images that fit no pair
-    clipped: int
-    outside: int  # boxes that lie wholly outside their pair
-    dropped: dict[str, int]  # boxes that the class map drops, by name
-    notes: list[str]
 
 
 @contextmanager

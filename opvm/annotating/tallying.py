@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from opvm.annotating.agreement import Mixup, mixups
+from opvm.annotating.agreement import mixups
 from opvm.annotating.ballots import IMAGE_OF_VIEW, IMPORTED, boxes_by
 from opvm.annotating.left_in import LEFT_IN, Suggestions, counted_once
+from opvm.annotating.outcome import Mixup
 from opvm.arrays import Indices, Mask
 from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer

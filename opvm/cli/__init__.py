@@ -3,13 +3,16 @@
 A command imports what it needs when it runs, so that `opvm --help` answers at once.
 """
 
+import errno
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pkgutil import iter_modules
 
 import click
 
 from opvm.cli.output import fail
+from opvm.cli.stopping import Stop
 from opvm.errors import OpvmError
 
 
@@ -38,19 +41,36 @@ def opvm() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """With `arguments` it runs within another program, whose signals it leaves alone."""
     words = sys.argv[1:] if arguments is None else arguments
     as_json = "--json" in words
+    stop = Stop(lambda: _say_stopped(as_json))
     try:
+        if arguments is None:
+            stop.listen()
         status = opvm.main(words, prog_name="opvm", standalone_mode=False)
-    except click.ClickException as error:
-        error.show()
-        fail(error.format_message(), error.exit_code, as_json=as_json, shown=True)
-    except click.Abort:
-        fail("Stopped.", 130, as_json=as_json)
-    except OpvmError as error:
-        fail(str(error), 1, as_json=as_json)
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        remedy = "Check the path, its permissions and the free space, then run the command again."
-        fail(f"{place}{error.strerror or error}. {remedy}", 1, as_json=as_json)
+    except BaseException as error:
+        # A library that is interrupted while it loads raises errors of its own.
+        if stop.status or isinstance(error, click.Abort | KeyboardInterrupt):
+            stop.say_once()
+            sys.exit(stop.status or 130)
+        if isinstance(error, click.ClickException):
+            error.show()
+            fail(error.format_message(), error.exit_code, as_json=as_json, shown=True)
+        if isinstance(error, OpvmError | OSError):
+            fail(_system_fault(error) if isinstance(error, OSError) else str(error), 1, as_json=as_json)
+        raise
     sys.exit(status if isinstance(status, int) else 0)
+
+
+def _say_stopped(as_json: bool) -> None:
+    with suppress(SystemExit):
+        fail("Stopped.", 130, as_json=as_json)
+
+
+def _system_fault(error: OSError) -> str:
+    place = f"{error.filename}: " if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{place}{error.strerror}. The disk is full, and nothing is lost. Make room, then run the command again."
+    remedy = "Check the path, its permissions and the free space, then run the command again."
+    return f"{place}{error.strerror or error}. {remedy}"

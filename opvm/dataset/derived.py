@@ -1,5 +1,7 @@
 """The files that trainers read. They follow from the tables, so any writer can make them again."""
 
+import io
+import os
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -17,26 +19,37 @@ from opvm.labels.files import decode
 from opvm.labels.yolo import format_yolo, parse_yolo
 from opvm.yaml_files import to_yaml
 
+_PAIRS_AT_ONCE = 4000  # a box takes ten times the memory of its row
+
 
 def label_digest(data: bytes) -> str:
     return f"{zlib.crc32(data):08x}-{len(data)}"
 
 
 def label_texts(boxes: pd.DataFrame, ids: Collection[str], classes: Sequence[str]) -> dict[str, bytes]:
-    found: dict[str, list[Box]] = {pair_id: [] for pair_id in ids}
-    chosen = boxes[among(boxes["id"], found.keys())]
-    for pair_id, *box in zip(
-        *(chosen[column].tolist() for column in ("id", "label", "cx", "cy", "w", "h")), strict=True
-    ):
-        found[pair_id].append(Box(*box))
     class_ids = {name: number for number, name in enumerate(classes)}
-    return {pair_id: format_yolo(its, class_ids).encode() for pair_id, its in found.items()}
+    texts: dict[str, bytes] = {}
+    every_id = list(ids)
+    step = max(_PAIRS_AT_ONCE, len(every_id) // 16)
+    for start in range(0, len(every_id), step):
+        found: dict[str, list[Box]] = {pair_id: [] for pair_id in every_id[start : start + step]}
+        chosen = boxes[among(boxes["id"], found.keys())]
+        columns = (chosen[column].tolist() for column in ("id", "label", "cx", "cy", "w", "h"))
+        for pair_id, *box in zip(*columns, strict=True):
+            found[pair_id].append(Box(*box))
+        texts |= {pair_id: format_yolo(its, class_ids).encode() for pair_id, its in found.items()}
+    return texts
 
 
 def labels_on_disk(folder: Path, ids: Collection[str]) -> dict[str, bytes]:
     """The label files that exist, of these pairs."""
-    present = {path.name for path in (folder / layout.LABELS).glob("*.txt")}
-    return {id_: (folder / layout.label_path(id_)).read_bytes() for id_ in ids if f"{id_}.txt" in present}
+    labels = folder / layout.LABELS
+    present, found = set(os.listdir(labels)) if labels.is_dir() else (), {}  # noqa: PTH208
+    for pair_id in ids:
+        if f"{pair_id}.txt" in present:
+            with io.FileIO(f"{labels}/{pair_id}.txt") as stream:  # a Path costs more than reading it
+                found[pair_id] = stream.readall()
+    return found
 
 
 def parse_edited(folder: Path, edited: Mapping[str, bytes], classes: Sequence[str]) -> dict[str, list[Box]]:
@@ -56,7 +69,12 @@ def parse_edited(folder: Path, edited: Mapping[str, bytes], classes: Sequence[st
 
 
 def write_lists(folder: Path, pairs: pd.DataFrame, classes: Sequence[str]) -> None:
-    """Ultralytics reads `./` in a list, and the paths in data.yaml, from the file's own folder."""
+    for name, text in outdated_lists(folder, pairs, classes).items():
+        write_whole(folder / name, text)
+
+
+def outdated_lists(folder: Path, pairs: pd.DataFrame, classes: Sequence[str]) -> dict[str, bytes]:
+    """Their new texts. Ultralytics reads `./` in a list, and the paths in data.yaml, from the file's own folder."""
     trainable = pairs[(pairs["status"] == "kept") & pairs["label_origin"].notna()]
     texts = {
         layout.list_path(split): "".join(f"./{path}\n" for path in trainable["rgb_path"][trainable["split"] == split])
@@ -66,6 +84,8 @@ def write_lists(folder: Path, pairs: pd.DataFrame, classes: Sequence[str]) -> No
     if not texts[lists["val"]] and texts[lists["test"]]:  # as in LLVIP and VEDAI; Ultralytics needs a val set
         lists["val"] = lists["test"]
     texts[layout.DATA_YAML] = to_yaml({**lists, "names": dict(enumerate(classes))})
-    for name, text in texts.items():
-        if not (folder / name).is_file() or (folder / name).read_bytes() != text.encode():
-            write_whole(folder / name, text.encode())
+    return {
+        name: text.encode()
+        for name, text in texts.items()
+        if not (folder / name).is_file() or (folder / name).read_bytes() != text.encode()
+    }

@@ -3,6 +3,7 @@
 import io
 import os
 from pathlib import Path
+from stat import S_ISREG
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -13,30 +14,48 @@ def write_whole(path: Path | str, data: bytes | memoryview, *, durable: bool = F
     partial = f"{folder or os.curdir}{os.sep}.{name}{PARTIAL_SUFFIX}"
     try:
         with io.FileIO(partial, "wb") as stream:
-            _write_all(stream, data)
+            write_all(stream, data)
             if durable:
                 os.fsync(stream.fileno())
         os.replace(partial, path)  # noqa: PTH105
-    except BaseException:
+    except BaseException as error:
         Path(partial).unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            error.filename = os.fspath(path)
         raise
 
 
 def write_unused(path: str, data: bytes | memoryview) -> None:
-    """Write a file that nothing refers to yet, so that half of it would do no harm."""
+    """Write a file that nothing refers to yet, so that half of it would do no harm. An equal one is left as it is."""
     try:
         stream = io.FileIO(path, "xb")
     except FileExistsError:
-        write_whole(path, data)
+        if not _holds(Path(path), memoryview(data).cast("B")):
+            write_whole(path, data)
         return
-    with stream:
-        _write_all(stream, data)
+    try:
+        with stream:
+            write_all(stream, data)
+    except BaseException:
+        Path(path).unlink(missing_ok=True)
+        raise
 
 
-def _write_all(stream: io.FileIO, data: bytes | memoryview) -> None:
+def write_all(stream: io.FileIO, data: bytes | memoryview) -> None:
     rest = memoryview(data).cast("B")
-    while rest:
-        rest = rest[stream.write(rest) :]
+    try:
+        while rest:
+            rest = rest[stream.write(rest) :]
+    except OSError as error:
+        error.filename = str(stream.name)  # or the message would not say which disk is full
+        raise
+
+
+def _holds(path: Path, data: memoryview) -> bool:
+    stat = path.lstat()
+    return (
+        S_ISREG(stat.st_mode) and (stat.st_nlink, stat.st_size) == (1, len(data)) and path.read_bytes() == bytes(data)
+    )
 
 
 def link_anew(path: Path | str, original: Path) -> bool:

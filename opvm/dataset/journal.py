@@ -1,6 +1,7 @@
 """Reviewers' decisions: a file each, only ever appended to, so they need no lock."""
 
 import hashlib
+import io
 import os
 from codecs import BOM_UTF8
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from opvm.dataset import layout
+from opvm.dataset.disk import write_all
 from opvm.labels.boxes import Box
 
 Action = Literal["accept", "reject", "undo", "mend"]  # "mend" moves a pair without vouching for it
@@ -93,12 +95,16 @@ def record(folder: Path, reviewer: str, decisions: Iterable[Decision]) -> None:
     path = folder / layout.DECISIONS / f"{layout.safe_name(reviewer) or 'reviewer'}-{digest}.jsonl"
     path.parent.mkdir(exist_ok=True)
     lines = b"".join(decision.model_dump_json(exclude_defaults=True).encode() + b"\n" for decision in decisions)
-    with path.open("a+b") as stream:
-        stream.seek(max(stream.tell() - 1, 0))
+    with io.FileIO(path, "a+") as stream:
+        size = stream.seek(0, os.SEEK_END)
+        stream.seek(max(size - 1, 0))
         is_torn = stream.read(1) not in (b"", b"\n")
-        stream.write(b"\n" * is_torn + lines)
-        stream.flush()
-        os.fsync(stream.fileno())
+        try:
+            write_all(stream, b"\n" * is_torn + lines)
+            os.fsync(stream.fileno())
+        except OSError:  # of decisions that are reported as failed, none may count
+            stream.truncate(size)
+            raise
 
 
 class Follower:

@@ -3,9 +3,8 @@
 import re
 import unicodedata
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-from opvm.curation.splits import SPLITS as SPLITS
 from opvm.errors import BadFileError
 
 MANIFEST = "opvm.yaml"
@@ -16,10 +15,18 @@ DATA_YAML = "data.yaml"
 REPORT = "report.html"
 LOCK = ".lock"
 LOCK_OWNER = ".lock-owner"
-UNFINISHED = f"{TABLES}/unfinished.json"
-REPLACEMENTS = f"{TABLES}/replacements"  # new images, under the generation whose commit puts them in place
+UNFINISHED = f"{TABLES}/unfinished.json"  # old digests of the label files that an earlier opvm did not get to
+REPLACEMENTS = f"{TABLES}/replacements"  # new files, under the generation whose commit puts them in place
+CACHE = ".cache"  # what commands have measured and written so far
+SPLITS = ("train", "val", "test")  # each has a list
 
 ImageFolder = Literal["images", "infrared", "radiometric", "previews", "unregistered", "unmended"]
+IMAGE_FOLDERS: tuple[str, ...] = get_args(ImageFolder)
+
+
+def is_image_path(path: str) -> bool:
+    folder, _, name = path.partition("/")
+    return folder in IMAGE_FOLDERS and name not in ("", "..") and Path(name).name == name
 
 
 def table_path(name: str, generation: int) -> str:

@@ -29,7 +29,8 @@ def locked(folder: Path, purpose: str) -> Iterator[None]:
         raise DatasetBusyError(f"{folder} is being changed by {holder}. Wait for it to finish, or stop it.") from None
     try:
         since = f"{datetime.now():%Y-%m-%d %H:%M:%S}"
-        owner.write_text(f"`opvm {purpose}` (process {os.getpid()} on {platform.node()}, since {since})", "utf-8")
+        with suppress(OSError):  # a dataset on a full disk can still be exported to another
+            owner.write_text(f"`opvm {purpose}` (process {os.getpid()} on {platform.node()}, since {since})", "utf-8")
         yield
     finally:
         owner.unlink(missing_ok=True)

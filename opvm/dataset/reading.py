@@ -11,8 +11,9 @@ import pandas as pd
 from opvm.arrays import Pixels
 from opvm.dataset.journal import read_decisions, standing
 from opvm.dataset.manifest import Manifest, read_manifest
+from opvm.dataset.staging import Stage
 from opvm.dataset.status import with_status
-from opvm.dataset.tables import new_table, read_table
+from opvm.dataset.tables import among, new_table, read_table
 from opvm.errors import BadFileError, OpvmError
 
 if TYPE_CHECKING:
@@ -29,7 +30,10 @@ class Dataset:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
-        """Needs no lock and writes nothing, so it works beside a running writer and on a read-only disk."""
+        """Needs no lock, so it works beside a running writer and on a read-only disk.
+
+        It writes nothing, but where a writer was killed just after its commit, it does the renames that were left.
+        """
         folder = Path(path)
         while True:
             manifest = read_manifest(folder)
@@ -39,7 +43,7 @@ class Dataset:
                 if read_manifest(folder).generation == manifest.generation:  # else a writer moved on meanwhile
                     raise BadFileError(error.filename, "the table is missing", "Restore it from a copy") from error
             else:
-                return cls(folder, manifest, tables)
+                return cls(folder, manifest, _with_files_in_place(Stage(folder, manifest.generation), tables))
 
     @property
     def classes(self) -> list[str]:
@@ -86,3 +90,16 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<opvm.Dataset {self.path}: {len(self.pairs)} pairs, {len(self.boxes)} boxes>"
+
+
+def _with_files_in_place(stage: Stage, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Where the new images cannot be moved, the rows point at them where they wait."""
+    try:
+        if stage.exists():
+            stage.settle()
+    except (OSError, ValueError, BadFileError):
+        waiting = stage.waiting()
+        for column in ("rgb_path", "ir_path", "radiometric_path") if "pairs" in tables else ():
+            paths = tables["pairs"][column]
+            tables["pairs"][column] = paths.mask(among(paths, waiting), f"{stage.name}/" + paths)
+    return tables

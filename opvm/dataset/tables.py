@@ -62,7 +62,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             ("handed_at", pa.timestamp("us")),
         ]
     ),
-    "thumbnails": pa.schema([("id", _TEXT), ("size", _WHOLE), ("pixels", pa.binary())]),
+    "thumbnails": pa.schema([("id", _TEXT), ("size", _WHOLE), ("pixels", pa.binary()), ("digest", _TEXT)]),
     "files": pa.schema([*_columns(_TEXT, "source path digest state reason"), *_columns(_WHOLE, "size modified_ns")]),
 }
 

@@ -1,11 +1,10 @@
 """Changing a dataset. New files are written first; renaming opvm.yaml into place makes them count."""
 
 import json
-import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import pandas as pd
 
@@ -14,11 +13,14 @@ from opvm.dataset.disk import PARTIAL_SUFFIX, link_anew, write_unused, write_who
 from opvm.dataset.journal import read_decisions, standing
 from opvm.dataset.locking import locked
 from opvm.dataset.manifest import Manifest, is_dataset, read_manifest
+from opvm.dataset.notes import Notebook
 from opvm.dataset.reading import Dataset
+from opvm.dataset.staging import Stage, delete_images, delete_partial_files, finish_commit
 from opvm.dataset.status import with_status
 from opvm.dataset.tables import Rows, among, encode_table, new_table
 from opvm.errors import OpvmError
 from opvm.labels.boxes import Box
+from opvm.parallel import contained
 from opvm.yaml_files import to_yaml
 
 EDITED = "edited"  # the label_origin of a file that someone changed in place
@@ -33,10 +35,11 @@ _LITTER = {
 
 
 @contextmanager
-def writing(folder: Path, purpose: str, *, create: bool = False) -> Iterator["Writer"]:
+def writing(folder: Path, purpose: str, *, create: bool = False, subject: object = None) -> Iterator["Writer"]:
     """Lock a dataset, finish what an interrupted writer left, and take in label files edited by hand.
 
-    Nothing that the caller changes counts until it calls `commit`.
+    Nothing that the caller changes counts until it calls `commit`. The writer's notebook has what an interrupted
+    one noted that had the same purpose and subject.
     """
     is_new = not folder.exists()
     if create and not is_dataset(folder):
@@ -50,11 +53,20 @@ def writing(folder: Path, purpose: str, *, create: bool = False) -> Iterator["Wr
         with locked(folder, purpose):
             if not is_dataset(folder):
                 _write_manifest(folder, Manifest())
-            writer = Writer(Dataset.open(folder))
-            writer.repair()
+            finish_commit(folder, read_manifest(folder))
+            delete_partial_files(folder)
+            writer = Writer(Dataset.open(folder), (purpose, subject))
             try:
-                yield writer
+                with contained():
+                    writer.repair()
+                    yield writer
+                writer.notebook.clear()
+            except OSError:
+                with suppress(OSError):  # a full disk gets back what the failed commit took
+                    finish_commit(folder, read_manifest(folder))
+                raise
             finally:
+                writer.notebook.close()
                 came_to_nothing = writer.manifest.generation == 0 and not any(map(Path.is_dir, folder.iterdir()))
                 if came_to_nothing:
                     (folder / layout.MANIFEST).unlink()
@@ -68,11 +80,13 @@ def writing(folder: Path, purpose: str, *, create: bool = False) -> Iterator["Wr
 class Writer:
     """Holds a dataset's next state. Change `manifest` in place, and the tables through the methods."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, task: object = None) -> None:
         self.path, self.manifest = dataset.path, dataset.manifest
+        self.notebook = Notebook(self.path, task)
+        self.replaced: set[str] = set()  # the images that got new content
         self._committed = self.manifest.model_copy(deep=True)
         self._tables = {name: dataset.table(name) for name in self.manifest.tables} | {"pairs": dataset.pairs}
-        self._changed: set[str] = set()
+        self._before: dict[str, pd.DataFrame] = {}  # the tables that were set since the last commit, as they were
         self._relabelled: set[str] = set()
         self._obsolete: list[str] = []
         self._folders: dict[str, Path] = {}
@@ -93,8 +107,8 @@ class Writer:
         if name == "pairs":
             table = with_status(table, standing(read_decisions(self.path)))
         if not table.equals(self.table(name)):
+            self._before.setdefault(name, self.table(name))
             self._tables[name] = table
-            self._changed.add(name)
 
     def add_rows(self, name: str, rows: Rows | pd.DataFrame, *, replacing: "pd.Series[bool] | None" = None) -> None:
         """Append rows, and drop those that `replacing` marks."""
@@ -136,20 +150,23 @@ class Writer:
 
         The new file is renamed over the old one, so whatever is linked to the old one stays as it was.
         """
-        folder, _, name = path.partition("/")
-        if folder not in get_args(layout.ImageFolder) or not name or Path(name).name != name:
+        if not layout.is_image_path(path):
             raise OpvmError(f"{self.path}: {path!r} is no image of this dataset. Restore its tables from a copy.")
-        waiting = self._replacements(self.manifest.generation + 1) / folder
-        waiting.mkdir(parents=True, exist_ok=True)
-        write_whole(waiting / name, data, durable=True)
+        self._stage().add_image(path, data)
+        self.replaced.add(path)
+
+    def next_image(self, path: str) -> Path:
+        """The file with the content that a stored image has after the next commit."""
+        staged = self.path / self._stage().name / path
+        return staged if path in self.replaced and staged.exists() else self.path / path
 
     def withdraw(self, paths: Collection[str]) -> None:
-        """Delete stored files at once, as the commit that would have used them will not come."""
-        for path in paths:
-            (self.path / path).unlink(missing_ok=True)
-        for folder in self._folders.values():
+        """Delete stored files and the notes at once, as the commit that would have used them will not come."""
+        delete_images(self.path, paths)
+        self.notebook.clear()
+        for folder in layout.IMAGE_FOLDERS:
             with suppress(OSError):
-                folder.rmdir()
+                (self.path / folder).rmdir()
         self._folders.clear()
 
     def discard(self, paths: Collection[str]) -> None:
@@ -166,43 +183,37 @@ class Writer:
         }
         if stale:
             self.update_pairs({pair_id: {"label_digest": derived.label_digest(texts[pair_id])} for pair_id in stale})
-        if (
-            self._changed
-            or self.manifest != self._committed
-            or self._replacements(self.manifest.generation + 1).exists()
-        ):
-            manifest = self.manifest.model_copy(update={"generation": self.manifest.generation + 1}, deep=True)
-            (self.path / layout.TABLES).mkdir(exist_ok=True)
-            for name in sorted(self._changed):
-                manifest.tables[name] = layout.table_path(name, manifest.generation)
-                write_whole(self.path / manifest.tables[name], encode_table(name, self._tables[name]), durable=True)
-            if stale:
-                # After a crash, this tells a label file that is merely old from one that someone edited.
-                write_whole(self.path / layout.UNFINISHED, json.dumps(stale).encode(), durable=True)
-            _write_manifest(self.path, manifest)
-            self.manifest.generation, self.manifest.tables = manifest.generation, dict(manifest.tables)
-            self._committed = manifest
-        self._changed, self._relabelled = set(), set()
-        self._settle_replacements()
-        on_disk = derived.labels_on_disk(self.path, stale)
-        untouched = [id_ for id_ in stale if id_ not in on_disk or derived.label_digest(on_disk[id_]) == stale[id_]]
-        self._finish({pair_id: texts[pair_id] for pair_id in untouched})
+        changed = [name for name, before in self._before.items() if not before.equals(self._tables[name])]
+        if changed or self.manifest != self._committed or self._stage().exists():
+            files = {layout.label_path(pair_id): texts[pair_id] for pair_id in stale}
+            files |= derived.outdated_lists(self.path, self._as_decided(), self.manifest.classes)
+            old_digests = {layout.label_path(pair_id): digest for pair_id, digest in stale.items()}
+            self._stage().add_derived(files, old_digests, self._obsolete)
+            self._save(changed)
+        finish_commit(self.path, self.manifest)
+        delete_images(self.path, self._obsolete)
+        self._before, self._relabelled, self._obsolete = {}, set(), []
+        self._write_derived({})
+
+    def has_every_label(self) -> bool:
+        """Whether the label files are as the tables know them."""
+        return self._label_digests() == {id_: derived.label_digest(data) for id_, data in self._label_files().items()}
 
     def repair(self) -> None:
-        self._settle_replacements()
         if self.manifest.generation == 0:
             return
         unfinished = self.path / layout.UNFINISHED
         stale = json.loads(unfinished.read_bytes()) if unfinished.is_file() else {}
         known = self._label_digests()
-        on_disk = derived.labels_on_disk(self.path, self.pairs["id"][self.pairs["rgb_path"].notna()].tolist())
+        on_disk = self._label_files()
         digests = {pair_id: derived.label_digest(data) for pair_id, data in on_disk.items()}
         edited = {
             id_: on_disk[id_] for id_, digest in digests.items() if digest not in (known.get(id_), stale.get(id_))
         }
         lost = [pair_id for pair_id in known if pair_id not in edited and digests.get(pair_id) != known[pair_id]]
         texts = derived.label_texts(self.table("boxes"), lost, self.manifest.classes)
-        self._finish(texts)
+        self._write_derived(texts)
+        unfinished.unlink(missing_ok=True)
         if edited:
             self.set_labels(derived.parse_edited(self.path, edited, self.manifest.classes), EDITED)
             self.update_pairs({pair_id: {"label_issue": None} for pair_id in edited})
@@ -219,36 +230,37 @@ class Writer:
             self._folders[folder] = self.path / folder
         return self._folders[folder]
 
-    def _replacements(self, generation: int) -> Path:
-        return self.path / layout.REPLACEMENTS / str(generation)
+    def _stage(self) -> Stage:
+        return Stage(self.path, self.manifest.generation + 1)
 
-    def _settle_replacements(self) -> None:
-        """Put the committed ones in place, and drop those whose commit never came."""
-        for file in self._replacements(self.manifest.generation).glob("*/[!.]*"):
-            file.replace(self._made(file.parent.name) / file.name)
-        if (self.path / layout.REPLACEMENTS).exists():
-            shutil.rmtree(self.path / layout.REPLACEMENTS)
+    def _save(self, tables: Collection[str]) -> None:
+        manifest = self.manifest.model_copy(update={"generation": self.manifest.generation + 1}, deep=True)
+        for name in sorted(tables):
+            manifest.tables[name] = layout.table_path(name, manifest.generation)
+            write_whole(self.path / manifest.tables[name], encode_table(name, self._tables[name]), durable=True)
+        _write_manifest(self.path, manifest)
+        self.manifest.generation, self.manifest.tables = manifest.generation, dict(manifest.tables)
+        self._committed = manifest
+
+    def _as_decided(self) -> pd.DataFrame:
+        """The pairs. Reviewers need no lock, so their journals may have grown."""
+        return with_status(self.pairs, standing(read_decisions(self.path)))
+
+    def _label_files(self) -> dict[str, bytes]:
+        return derived.labels_on_disk(self.path, self.pairs["id"][self.pairs["rgb_path"].notna()].tolist())
 
     def _label_digests(self) -> dict[str, str]:
         labelled = self.pairs[self.pairs["label_digest"].notna()]
         return dict(zip(labelled["id"].tolist(), labelled["label_digest"].tolist(), strict=True))
 
-    def _finish(self, label_texts: Mapping[str, bytes]) -> None:
-        """Bring the derived files in line with the committed state, and clear away what it no longer uses."""
+    def _write_derived(self, label_texts: Mapping[str, bytes]) -> None:
         if self.manifest.generation == 0:
             return
         (self.path / layout.LABELS).mkdir(exist_ok=True)
         for pair_id, text in label_texts.items():
             write_whole(f"{self.path}/{layout.label_path(pair_id)}", text)
-        (self.path / layout.UNFINISHED).unlink(missing_ok=True)
-        # Reviewers need no lock, so their journals may have grown.
-        self._tables["pairs"] = with_status(self.pairs, standing(read_decisions(self.path)))
+        self._tables["pairs"] = self._as_decided()
         derived.write_lists(self.path, self.pairs, self.manifest.classes)
-        current = {self.path / file for file in self.manifest.tables.values()}
-        old_tables = set((self.path / layout.TABLES).glob("*-[0-9]*.parquet")) - current
-        for path in [*old_tables, *(self.path / file for file in self._obsolete)]:
-            path.unlink(missing_ok=True)
-        self._obsolete = []
 
 
 def _write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -2,18 +2,25 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from opvm.operations.changing import changing
+from opvm.operations.rerunning import unless_unchanged
 from opvm.progress import Progress, silent
-from opvm.upkeep.aligning import Alignment, align_pairs
+from opvm.upkeep.outcomes import Alignment
+
+if TYPE_CHECKING:
+    from opvm.dataset.writing import Writer
 
 
 def register_dataset(dataset: str | os.PathLike[str], *, fix: bool = False, progress: Progress = silent) -> Alignment:
-    """Register each stored pair afresh, and record an import's offset as its error. Only `fix` moves pixels.
+    """Register each stored pair, and record an import's offset as its error. Only `fix` moves pixels.
 
     It moves the image that the labels were not drawn on, and only where the measurement passes.
     """
-    with changing(Path(dataset), "register") as writer:
-        result = align_pairs(writer, fix, progress)
-        writer.commit()
-    return result
+
+    def work(writer: "Writer") -> tuple[Alignment, Alignment]:
+        from opvm.upkeep.aligning import align_pairs
+
+        return align_pairs(writer, fix, progress)
+
+    return unless_unchanged(Path(dataset), "register", fix, work)

@@ -11,12 +11,14 @@ from opvm.review.report import refresh_report
 
 @contextmanager
 def changing(folder: Path, purpose: str, *, create: bool = False) -> Iterator[Writer]:
-    """As `writing`, for work that ends with a commit.
-
-    It then carries out what reviewers decided while the lock was held, and refreshes the report.
-    """
+    """As `writing`, for work that ends with a commit."""
     with writing(folder, purpose, create=create) as writer:
         yield writer
-        if writer.manifest.generation:
-            catch_up_within(writer)
-            refresh_report(folder)
+        conclude(writer)
+
+
+def conclude(writer: Writer) -> None:
+    """Carry out what reviewers decided while the lock was held, and refresh the report."""
+    if writer.manifest.generation:
+        catch_up_within(writer)
+        refresh_report(writer.path)

@@ -1,12 +1,17 @@
 """`opvm dedup`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from opvm.errors import OpvmError
-from opvm.operations.changing import changing
+from opvm.operations.rerunning import unless_unchanged
 from opvm.progress import Progress, silent
-from opvm.upkeep.deduplicating import Deduplicated, mark_afresh, require_count
+from opvm.upkeep.options import require_count, require_new_view
+from opvm.upkeep.outcomes import Deduplicated
+
+if TYPE_CHECKING:
+    from opvm.dataset.writing import Writer
 
 
 def dedup(
@@ -17,10 +22,13 @@ def dedup(
     progress: Progress = silent,
 ) -> Deduplicated:
     """Decide afresh which pairs are duplicates. With `count`, only that many of the rest stay: the most varied."""
-    if min_new_view is not None and not 0 < min_new_view <= 1:
-        raise OpvmError(f"min_new_view is a share of the view, so it cannot be {min_new_view}. Give 0.01 to 1.")
+    require_new_view(min_new_view)
     require_count(count)
-    with changing(Path(dataset), "dedup") as writer:
+
+    def work(writer: "Writer") -> tuple[Deduplicated, Deduplicated]:
+        from opvm.upkeep.deduplicating import mark_afresh
+
         result = mark_afresh(writer, min_new_view, count, progress)
-        writer.commit()
-    return result
+        return result, replace(result, restored=[])
+
+    return unless_unchanged(Path(dataset), "dedup", (min_new_view, count), work)

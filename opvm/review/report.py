@@ -28,10 +28,14 @@ def refresh_report(dataset: str | os.PathLike[str], *, coordinates: bool = False
     figures = figures_of(Dataset.open(folder), coordinates=coordinates)
     jinja = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined)
     jinja.loader = FileSystemLoader(_TEMPLATE.parent)
-    with suppress(OSError, RuntimeError):  # compiling the template takes as long as all the rest
-        jinja.bytecode_cache = FileSystemBytecodeCache(pattern="opvm-%s.cache")
     jinja.filters |= {"n": "{:,}".format, "share": lambda value: f"{value:.0%}" if value == value else ""}
-    page = jinja.get_template(_TEMPLATE.name).render(figures, signature=signature)
+    try:  # compiling the template takes as long as all the rest
+        jinja.bytecode_cache = FileSystemBytecodeCache(pattern="opvm-%s.cache")
+        template = jinja.get_template(_TEMPLATE.name)
+    except (OSError, RuntimeError):  # the temporary folder is full, or not ours
+        jinja.bytecode_cache = None
+        template = jinja.get_template(_TEMPLATE.name)
+    page = template.render(figures, signature=signature)
     write_whole(path, page.encode(errors="replace"))
     return path
 

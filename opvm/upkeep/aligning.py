@@ -1,7 +1,7 @@
 """Measure how well a dataset's pairs are really aligned, and mend those that are not."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,67 +9,93 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from opvm.curation.batches import for_each
+from opvm.dataset.notes import Notes
+from opvm.dataset.stamps import key_of
 from opvm.dataset.status import WRITTEN
 from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError, OpvmError
 from opvm.imaging.stills import read_visible
 from opvm.parallel import in_parallel
-from opvm.progress import Progress, counting
+from opvm.progress import Progress, counting, silent
 from opvm.registration.rig import Rig, lent_rig
-from opvm.registration.surveying import Shot
+from opvm.registration.surveying import Attempt, Measurement, Measurer, Shot, measurer_of
 from opvm.registration.transform import Transform, centre_of
-from opvm.registration.verdicts import ERROR_LIMIT_PX, Registration, register_shots
+from opvm.registration.verdicts import ERROR_LIMIT_PX, Registration, register_with
 from opvm.registration.views import Views
 from opvm.upkeep.moving import move_image, pinned_images
+from opvm.upkeep.outcomes import Alignment, PairAlignment
 from opvm.upkeep.pictures import in_shooting_order
+from opvm.upkeep.stored import stored_digest
 
 _WORTH_MOVING_PX = 0.5  # less than this is not worth resampling a picture for
 _SENSOR_SIDE = 640  # of most thermal cameras; public sets often enlarge their pictures
+_MENDED = "an earlier run mended it, so its offset is that run's estimate of the error"
+
+Row = Mapping[Any, Any]
 
 
-@dataclass(frozen=True)
-class PairAlignment:
-    id: str
-    source: str
-    offset_px: float  # the mean distance between the two images as they were, in their pixels; NaN if not measured
-    offset_thermal_px: float
-    error_px: float  # of that measurement, in thermal pixels
-    is_sure: bool
-    fixed: bool
-    note: str
-
-
-@dataclass(frozen=True)
-class Alignment:
-    dataset: Path
-    measured: int
-    median_offset_px: float
-    p95_offset_px: float
-    over_limit: int  # 2 thermal pixels
-    fixed: int
-    pairs: list[PairAlignment]
-
-
-def align_pairs(writer: Writer, fix: bool, progress: Progress) -> Alignment:
-    """The caller commits."""
-    stored = in_shooting_order(writer.pairs[writer.pairs["status"].isin(WRITTEN)]).to_dict("records")
+def align_pairs(writer: Writer, fix: bool, progress: Progress) -> tuple[Alignment, Alignment]:
+    """How the pairs lay, and how they lie once the caller has committed."""
+    stored = _kept(writer)
     if not stored:
         raise OpvmError(f"{writer.path} has no kept pairs to measure. Add some with `opvm build` or `opvm import`.")
+    pinned, contents = pinned_images(writer), _contents(writer, stored, progress)
+    # Measuring what was just mended would move some pictures again, by no more than its own noise.
+    if mended := _mends(writer, contents if fix else None, pinned).get(_MENDED):
+        return (_summary(writer, mended),) * 2
     shots = [Shot(partial(_views, writer.path, pair), pair["source"], _as_stored) for pair in stored]
     limits = [ERROR_LIMIT_PX * _enlargement(pair) for pair in stored]
-    results = register_shots(shots, progress, limits_px=limits)
-    settle = partial(_settled, writer, pinned_images(writer), fix)
+    measurer = partial(_noted, writer.notebook.lasting_notes("offsets", contents), measurer_of(shots))
+    results = register_with(measurer, limits, progress)
+    settle = partial(_settled, writer, pinned, fix)
     work = in_parallel(lambda two: settle(*two), zip(stored, results, strict=True))
     settled = list(counting(work, "Mending" if fix else "Recording", len(stored), progress))
     writer.update_pairs({pair.id: change for pair, change in settled if change})
     pairs = [pair for pair, _ in settled]
+    after = [_as_mended(pair) if pair.fixed else pair for pair in pairs]
+    if any(pair.fixed for pair in pairs):
+        _mends(writer, _contents(writer, _kept(writer), silent), pinned).put(_MENDED, after)
+    return _summary(writer, pairs), _summary(writer, after)
+
+
+def _kept(writer: Writer) -> Sequence[Row]:
+    return in_shooting_order(writer.pairs[writer.pairs["status"].isin(WRITTEN)]).to_dict("records")
+
+
+def _contents(writer: Writer, stored: Sequence[Row], progress: Progress) -> str:
+    """Each measurement starts from the rig that the others show, so it depends on all pictures and their order."""
+
+    def content(pair: Row) -> list[str]:
+        images = (writer.next_image(pair[column]) for column in ("rgb_path", "ir_path"))
+        return [pair["id"], pair["source"], *map(stored_digest, images)]
+
+    return key_of(for_each(content, stored, "Reading", progress))
+
+
+def _mends(writer: Writer, contents: str | None, pinned: Mapping[str, Any]) -> Notes:
+    return writer.notebook.lasting_notes("mends", contents, [id_ for id_, image in pinned.items() if image == "both"])
+
+
+def _noted(notes: Notes, measurer: Measurer, attempts: Sequence[Attempt]) -> Iterator[Measurement | None]:
+    keys = [(attempt.index, attempt.before is not None) for attempt in attempts]
+    fresh = iter(measurer([attempt for attempt, key in zip(attempts, keys, strict=True) if key not in notes]))
+    return (notes.once(key, partial(next, fresh)) for key in keys)
+
+
+def _as_mended(pair: PairAlignment) -> PairAlignment:
+    offset_px = pair.error_px * pair.offset_px / pair.offset_thermal_px
+    return replace(pair, offset_px=offset_px, offset_thermal_px=pair.error_px, fixed=False, note=_MENDED)
+
+
+def _summary(writer: Writer, pairs: list[PairAlignment]) -> Alignment:
     offsets = pd.Series([pair.offset_px for pair in pairs], dtype=float).dropna()
     over = sum(pair.offset_thermal_px >= ERROR_LIMIT_PX for pair in pairs)
     median, p95 = float(offsets.median()), float(offsets.quantile(0.95))
     return Alignment(writer.path, len(offsets), median, p95, over, sum(pair.fixed for pair in pairs), pairs)
 
 
-def _views(folder: Path, pair: Mapping[Any, Any]) -> Views | None:
+def _views(folder: Path, pair: Row) -> Views | None:
     try:
         return Views(*(read_visible(folder / pair[column], grey=True) for column in ("rgb_path", "ir_path")))
     except BadFileError:
@@ -85,18 +111,18 @@ def _as_stored(views: Views) -> Rig:
     return lent_rig([_identity(views.ir_size_wh, views.rgb_size_wh)], [ERROR_LIMIT_PX], 0)
 
 
-def _enlargement(pair: Mapping[Any, Any]) -> float:
+def _enlargement(pair: Row) -> float:
     """The pair's pixels to a thermal pixel. An import does not say, so its sensor is taken to be the usual one."""
     if pd.notna(pair["verdict"]) and pair["error_px"] > 0:
         return float(pair["error_output_px"] / pair["error_px"])
-    sensor_side = (
+    sensor_side: float = (
         _SENSOR_SIDE if pd.isna(pair["ir_width"]) else min(max(pair["ir_width"], pair["ir_height"]), _SENSOR_SIDE)
     )
     return float(max(max(pair["width"], pair["height"]) / sensor_side, 1))
 
 
 def _settled(
-    writer: Writer, pinned: Mapping[str, Any], fix: bool, pair: Mapping[Any, Any], result: Registration
+    writer: Writer, pinned: Mapping[str, Any], fix: bool, pair: Row, result: Registration
 ) -> tuple[PairAlignment, dict[str, Any]]:
     transform, enlargement = result.transform, _enlargement(pair)
     is_sure = result.verdict == "pass"

@@ -1,12 +1,11 @@
 """Marking the duplicates in a dataset. No file is ever deleted."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from opvm.arrays import Indices, Mask
+from opvm.arrays import Indices, Mask, Pixels
 from opvm.curation.batches import for_each
 from opvm.curation.hashes import best_few, is_flat, likeness, lookalikes
 from opvm.curation.variety import most_varied, traits
@@ -15,24 +14,16 @@ from opvm.dataset.layout import SPLITS
 from opvm.dataset.settings import Settings
 from opvm.dataset.status import WRITTEN, with_status
 from opvm.dataset.writing import Writer
-from opvm.errors import OpvmError
 from opvm.labels.boxes import Box
 from opvm.progress import Progress, silent
+from opvm.upkeep.options import require_count
+from opvm.upkeep.outcomes import Deduplicated
 from opvm.upkeep.pictures import StoredPair, in_shooting_order, stored_pairs, thumbnails_of
 from opvm.upkeep.splitting import split_pairs
 from opvm.upkeep.verifying import Contender, find_keepers
 
 _LEAST_LIKENESS = 0.5
 _HANDOUTS = "handouts"
-
-
-@dataclass(frozen=True)
-class Deduplicated:
-    pairs: int  # that have images and were looked at
-    kept: int
-    duplicates: dict[str, str]  # each with the pair that is kept in its place
-    restored: list[str]  # duplicates until now
-    min_new_view: float
 
 
 def mark_afresh(writer: Writer, min_new_view: float | None, count: int | None, progress: Progress) -> Deduplicated:
@@ -66,7 +57,7 @@ def mark_duplicates(
         return {}
     order = np.argsort(is_new, kind="stable")
     setting = min_new_view or _stored_setting(writer)
-    found = _duplicates(writer, pairs.iloc[order], is_new[order], setting, progress, neighbours=False)
+    found = _duplicates(writer, pairs.iloc[order], is_new[order], setting, progress, afresh=False)
     _record(writer, found)
     return found
 
@@ -83,12 +74,12 @@ def keep_most_varied(
 
 
 def _duplicates(
-    writer: Writer, pairs: pd.DataFrame, may_go: Mask, setting: float, progress: Progress, *, neighbours: bool = True
+    writer: Writer, pairs: pd.DataFrame, may_go: Mask, setting: float, progress: Progress, *, afresh: bool = True
 ) -> dict[str, str]:
     ids, stored = pairs["id"].tolist(), stored_pairs(writer.path, pairs)
-    thumbnails = thumbnails_of(writer, ids, stored, progress)
+    thumbnails = thumbnails_of(writer, ids, stored, progress, verify=afresh)
     couples = lookalikes(thumbnails)
-    if neighbours:  # a hash does not survive more than a little drift
+    if afresh:  # a hash does not survive more than a little drift
         later = np.arange(1, len(ids))
         couples = np.unique(np.vstack([couples, np.column_stack([later, later - 1])]), axis=0)
     couples = couples[may_go[couples[:, 0]]]
@@ -96,7 +87,8 @@ def _duplicates(
     scores[is_flat(thumbnails)[couples].all(axis=1)] = _LEAST_LIKENESS
     couples, scores = couples[scores >= _LEAST_LIKENESS], scores[scores >= _LEAST_LIKENESS]
     couples = couples[best_few(couples[:, 0], scores, len(couples))]
-    keepers = find_keepers(_contenders(writer, pairs, stored, may_go), couples, setting, progress)
+    notes = writer.notebook.notes("comparisons")
+    keepers = find_keepers(_contenders(writer, pairs, stored, may_go), couples, setting, notes, progress)
     return _named(ids, keepers)
 
 
@@ -104,8 +96,13 @@ def _least_varied(writer: Writer, pairs: pd.DataFrame, count: int, progress: Pro
     if len(pairs) <= count:
         return {}
     ids, stored = pairs["id"].tolist(), stored_pairs(writer.path, pairs)
-    visible = np.array(for_each(lambda pair: pair.thumbnail(pair.rgb_path), stored, "Choosing", progress))
-    points = traits(visible, thumbnails_of(writer, ids, stored, progress))
+    notes = writer.notebook.notes("visible")
+
+    def thumbnail(pair: StoredPair) -> Pixels:
+        return notes.once(pair.stamp(), lambda: pair.thumbnail(pair.rgb_path))
+
+    visible = np.array(for_each(thumbnail, stored, "Choosing", progress))
+    points = traits(visible, thumbnails_of(writer, ids, stored, progress, verify=False))
     return _named(ids, most_varied(points, max(count, int(pairs["decision"].notna().sum())), _ranks(writer, pairs)))
 
 
@@ -152,8 +149,3 @@ def _usable(pairs: pd.DataFrame) -> pd.DataFrame:
 
 def _stored_setting(writer: Writer) -> float:
     return (writer.manifest.settings or Settings()).min_new_view
-
-
-def require_count(count: int | None) -> None:
-    if count is not None and count < 1:
-        raise OpvmError(f"A count of {count} would keep no pair. Give 1 or more.")

@@ -9,23 +9,29 @@ from opvm.arrays import Floats
 from opvm.curation.batches import for_each
 from opvm.curation.groups import Places, Shots, find_places
 from opvm.curation.landmarks import SIDE, Landmarks
+from opvm.dataset.notes import Notes
 from opvm.progress import Progress
 from opvm.upkeep.pictures import StoredPair, stored_pairs
 
 FOUND_GROUP = "ground-"  # starts the names of the groups that opvm found. Any other group came with an import
 
 
-def places_of(folder: Path, pairs: pd.DataFrame, *, when_in_doubt: bool, progress: Progress) -> Places:
+def places_of(
+    folder: Path, pairs: pd.DataFrame, *, when_in_doubt: bool, progress: Progress, notes: Notes | None = None
+) -> Places:
     """`pairs` are in shooting order, and have images."""
 
     def numbers(column: str) -> Floats:
         return pairs[column].to_numpy(float, na_value=np.nan)
 
+    def landmarks(pair: StoredPair) -> Landmarks:
+        return _landmarks(pair) if notes is None else notes.once(pair.stamp(), lambda: _landmarks(pair))
+
     clock_s = (pairs["taken_at"] - pd.Timestamp(0)).dt.total_seconds().to_numpy(float, na_value=np.nan)
     steps = np.array([crop[2] if isinstance(crop, np.ndarray) else np.nan for crop in pairs["crop"]])
     sides, original_sides = (np.maximum(numbers(f"{of}width"), numbers(f"{of}height")) for of in ("", "rgb_"))
     shots = Shots(
-        landmarks=for_each(_landmarks, stored_pairs(folder, pairs), "Finding landmarks", progress),
+        landmarks=for_each(landmarks, stored_pairs(folder, pairs), "Finding landmarks", progress),
         flight=pd.factorize(pairs["source"], use_na_sentinel=False)[0],
         rig=pd.factorize(pairs["rig"])[0],
         scene=pd.factorize(named_scenes(pairs))[0],

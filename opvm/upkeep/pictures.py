@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,20 @@ from opvm.arrays import Pixels
 from opvm.curation.batches import for_each
 from opvm.curation.glances import View, shrunk, view_side
 from opvm.curation.hashes import SIDE, is_flat, thumbnail
+from opvm.dataset.stamps import stamp_of
 from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError
 from opvm.progress import Progress
-from opvm.upkeep.stored import RESTORE, read_stored
+from opvm.upkeep.stored import RESTORE, read_stored, stored_digest
 
 THUMBNAILS = "thumbnails"
 _USUAL_SIDE = 640
+
+
+class _Thumbnail(NamedTuple):
+    size: int
+    pixels: bytes
+    digest: str | None
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,10 @@ class StoredPair:
     ir_path: Path
     side: int  # the longer one; 0 if the row does not say
     sensor_side: int
+
+    def stamp(self) -> tuple[object, ...]:
+        """The same for as long as what is measured on its pictures stays so."""
+        return self.ir_path.name, self.side, self.sensor_side, stamp_of(self.rgb_path), stamp_of(self.ir_path)
 
     def grey(self, path: Path, side: int, least: int | None = None) -> Pixels:
         """With its longer side at most this, or as little as `least` if that lets a JPEG be decoded smaller."""
@@ -57,24 +69,41 @@ def in_shooting_order(pairs: pd.DataFrame) -> pd.DataFrame:
     return pairs.iloc[order].reset_index(drop=True)
 
 
-def thumbnails_of(writer: Writer, ids: Sequence[str], stored: Sequence[StoredPair], progress: Progress) -> Pixels:
-    """One for each pair: the thermal picture's, or the visible one's if that is flat. Each is made only once."""
+def thumbnails_of(
+    writer: Writer, ids: Sequence[str], stored: Sequence[StoredPair], progress: Progress, *, verify: bool
+) -> Pixels:
+    """One for each pair: the thermal picture's, or the visible one's if that is flat. Each is made only once.
 
-    def made(pair: StoredPair) -> bytes:
+    Pictures get replaced, by a mend or by hand. The size mostly tells, and `verify` reads the files to be sure.
+    """
+    notes, table = writer.notebook.notes(THUMBNAILS), writer.table(THUMBNAILS)
+    columns = (table[name].tolist() for name in ("id", "size", "pixels", "digest"))
+    known = {id_: _Thumbnail(*entry) for id_, *entry in zip(*columns, strict=True)}
+
+    def made(pair: StoredPair) -> tuple[Pixels, str]:
         thermal = pair.thumbnail(pair.ir_path)
-        return (pair.thumbnail(pair.rgb_path) if is_flat(thermal) else thermal).tobytes()
+        is_visible = bool(is_flat(thermal))
+        return pair.thumbnail(pair.rgb_path) if is_visible else thermal, _digest(pair, is_visible)
 
-    columns = (writer.table(THUMBNAILS)[name].tolist() for name in ("id", "size", "pixels"))
-    known = {id_: (size, pixels) for id_, size, pixels in zip(*columns, strict=True)}
-    # Mending a pair's registration replaces its pictures.
+    def current(place: int) -> _Thumbnail:
+        pair, old = stored[place], known.get(ids[place])
+        if old and isinstance(old.digest, str) and old.digest == _digest(pair, " " in old.digest):
+            return old
+        pixels, digest = notes.once(pair.stamp(), lambda: made(pair))
+        return _Thumbnail(sizes[place], pixels.tobytes(), digest)
+
     sizes = [_size(pair.ir_path) for pair in stored]
-    missing = [place for place, id_ in enumerate(ids) if id_ not in known or known[id_][0] != sizes[place]]
-    for pixels, place in zip(for_each(made, [stored[i] for i in missing], "Hashing", progress), missing, strict=True):
-        known[ids[place]] = sizes[place], pixels
-    if missing:
+    due = [place for place, id_ in enumerate(ids) if verify or id_ not in known or known[id_].size != sizes[place]]
+    found = zip((ids[place] for place in due), for_each(current, due, "Hashing", progress), strict=True)
+    if new := {id_: entry for id_, entry in found if entry is not known.get(id_)}:
+        known |= new
         rows = [(id_, *entry) for id_, entry in known.items()]
-        writer.set_table(THUMBNAILS, pd.DataFrame(rows, columns=["id", "size", "pixels"]))
-    return np.frombuffer(b"".join(known[id_][1] for id_ in ids), np.uint8).reshape(-1, SIDE, SIDE)
+        writer.set_table(THUMBNAILS, pd.DataFrame(rows, columns=["id", *_Thumbnail._fields]))
+    return np.frombuffer(b"".join(known[id_].pixels for id_ in ids), np.uint8).reshape(-1, SIDE, SIDE)
+
+
+def _digest(pair: StoredPair, with_visible: bool) -> str:
+    return " ".join(stored_digest(path) for path in [pair.ir_path, *[pair.rgb_path] * with_visible])
 
 
 def _size(path: Path) -> int:

@@ -1,7 +1,6 @@
 """Giving a dataset's pairs to train, val and test, so that no ground is seen from two of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from opvm.dataset.status import WRITTEN
 from opvm.dataset.writing import Writer
 from opvm.progress import Progress, silent
 from opvm.upkeep.ground import FOUND_GROUP, named_scenes, places_of
+from opvm.upkeep.outcomes import Split as Split
 from opvm.upkeep.own_splits import due_a_split, set_own_split, with_own_split
 from opvm.upkeep.pictures import in_shooting_order, stored_pairs
 from opvm.upkeep.stored import is_readable
@@ -36,15 +36,6 @@ _CHOICES_KEY = "splitting"  # in opvm.yaml
 class _Choices(BaseModel):
     ratios: list[float] = [7, 2, 1]
     seed: int = 0
-
-
-@dataclass(frozen=True)
-class Split:
-    assigned: int  # pairs that got a split just now, or were excluded
-    pairs: dict[str, int]  # of the whole dataset, by split
-    boxes: dict[str, dict[str, int]]  # by split and class
-    excluded: dict[str, str]  # just now, with the reason
-    notes: list[str]  # where the ratios are missed, and why
 
 
 def split_pairs(
@@ -75,7 +66,8 @@ def split_pairs(
         is_whole = _is_whole(writer, pairs)
         pairs, is_new = pairs[is_whole].reset_index(drop=True), is_new[is_whole]
         involved = is_new | pairs["split"].isin(SPLITS).to_numpy()
-        places = places_of(writer.path, pairs, when_in_doubt=True, progress=progress)[involved]
+        noted = writer.notebook.notes("landmarks")
+        places = places_of(writer.path, pairs, when_in_doubt=True, progress=progress, notes=noted)[involved]
         excluded = _assign(writer, pairs[involved], places, _goal(writer, pairs[involved], apart, shares), seed)
 
     usable = writer.pairs[writer.pairs["status"].isin(WRITTEN)]

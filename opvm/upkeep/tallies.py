@@ -1,12 +1,16 @@
 """What each split holds."""
 
-import pandas as pd
+from __future__ import annotations
 
-from opvm.curation.splits import EXCLUDED
+from typing import TYPE_CHECKING
+
 from opvm.dataset.layout import SPLITS
 
+if TYPE_CHECKING:  # an unchanged rerun prints its table without it
+    import pandas as pd
+
 UNSPLIT = "unsplit"
-ROWS = (*SPLITS, EXCLUDED, UNSPLIT)
+ROWS = (*SPLITS, "excluded", UNSPLIT)
 
 
 def class_counts(pairs: pd.DataFrame, boxes: pd.DataFrame, classes: list[str]) -> pd.DataFrame:

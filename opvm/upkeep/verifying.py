@@ -14,8 +14,9 @@ from scipy.sparse.csgraph import connected_components
 from opvm.arrays import Indices
 from opvm.curation.changes import compare
 from opvm.curation.glances import View, is_sharper
+from opvm.dataset.notes import Notes
 from opvm.labels.boxes import Box
-from opvm.parallel import in_parallel
+from opvm.parallel import in_parallel, stop_if_abandoned
 from opvm.progress import Progress
 from opvm.upkeep.pictures import StoredPair
 
@@ -54,7 +55,9 @@ class _Run:
     best: int
 
 
-def find_keepers(pairs: Sequence[Contender], candidates: Indices, min_new_view: float, progress: Progress) -> Indices:
+def find_keepers(
+    pairs: Sequence[Contender], candidates: Indices, min_new_view: float, notes: Notes, progress: Progress
+) -> Indices:
     """For each pair, the one that is kept in its place, or itself. Candidates are rows of (later, earlier)."""
     earlier: dict[int, list[int]] = defaultdict(list)
     for late, early in candidates.tolist():
@@ -66,7 +69,7 @@ def find_keepers(pairs: Sequence[Contender], candidates: Indices, min_new_view: 
     for index in involved:
         clusters[cluster_of[index]].append(index)
     keepers, done = np.arange(len(pairs)), 0
-    for found in in_parallel(lambda members: _Judge(pairs, min_new_view).keepers(members, earlier), clusters.values()):
+    for found in in_parallel(lambda some: _Judge(pairs, min_new_view, notes).keepers(some, earlier), clusters.values()):
         for index, keeper in found.items():
             keepers[index], done = keeper, done + 1
             progress("Comparing", done, len(involved))
@@ -74,13 +77,14 @@ def find_keepers(pairs: Sequence[Contender], candidates: Indices, min_new_view: 
 
 
 class _Judge:
-    def __init__(self, pairs: Sequence[Contender], min_new_view: float) -> None:
-        self._pairs, self._min_new_view = pairs, min_new_view
+    def __init__(self, pairs: Sequence[Contender], min_new_view: float, notes: Notes) -> None:
+        self._pairs, self._min_new_view, self._notes = pairs, min_new_view, notes
         self._read = lru_cache(_VIEWS_HELD)(StoredPair.view)
 
     def keepers(self, members: Sequence[int], earlier: Mapping[int, Sequence[int]]) -> dict[int, int]:
         run_of: dict[int, _Run] = {}
         for index in members:
+            stop_if_abandoned()  # a whole flight can be one cluster
             runs = list(dict.fromkeys(run_of[other] for other in earlier.get(index, ())))[:_MOST_TRIES]
             run_of[index] = next((run for run in runs if self._joins(run, index)), _Run(index, index))
         return {index: run.best for index, run in run_of.items()}
@@ -102,12 +106,18 @@ class _Judge:
             return False
         if _are_copies(kept.stored, new.stored):
             return _labels_agree(kept.boxes, new.boxes, 0)
-        comparison = compare(self._views(kept), self._views(new), min_new_view=self._min_new_view)
+        comparison = self._notes.once(
+            ("change", self._min_new_view, kept.stored.stamp(), new.stored.stamp()),
+            lambda: compare(self._views(kept), self._views(new), min_new_view=self._min_new_view),
+        )
         is_duplicate = comparison.is_duplicate(self._min_new_view, photos=new.is_photo)
         return is_duplicate and _labels_agree(kept.boxes, new.boxes, comparison.new_view)
 
     def _is_sharper(self, pair: Contender, other: Contender) -> bool:
-        return not _are_copies(pair.stored, other.stored) and is_sharper(self._views(pair), self._views(other))
+        return not _are_copies(pair.stored, other.stored) and self._notes.once(
+            ("sharpness", pair.stored.stamp(), other.stored.stamp()),
+            lambda: is_sharper(self._views(pair), self._views(other)),
+        )
 
     def _views(self, pair: Contender) -> _Unread:
         return _Unread(pair.stored, self._read)

@@ -12,7 +12,6 @@ from PIL import Image
 import opvm
 from opvm.dataset.writing import writing
 from opvm.imaging.vetting import vet
-from opvm.operations import importing
 from opvm.operations.importing import import_dataset
 from tests.adapters.trees import boxes_of, column_of, files_of, put, put_pair, scene, voc
 from tests.datasets import run_opvm
@@ -62,9 +61,7 @@ def test_linking_is_an_option_and_a_replacement_never_goes_through_the_link(sour
     assert files_of(source) == before
 
 
-@pytest.mark.parametrize(
-    ("dies_in", "is_replaced"), [("_write_manifest", False), ("Writer._settle_replacements", True)]
-)
+@pytest.mark.parametrize(("dies_in", "is_replaced"), [("_write_manifest", False), ("finish_commit", True)])
 def test_a_replacement_stands_or_falls_with_its_commit(source, out, monkeypatch, dies_in, is_replaced):
     import_dataset("folder", source, out)
     path = column_of(out, "ir_path")["a"]
@@ -108,11 +105,13 @@ def test_importing_again_from_anywhere_changes_nothing(source, out, tmp_path):
 
 
 def test_an_interrupted_import_is_finished_by_the_next(source, out, monkeypatch):
-    monkeypatch.setattr(importing, "_BATCH", 2)
+    monkeypatch.setattr("opvm.operations.taking_in._BATCH", 2)
     with pytest.raises(ZeroDivisionError):
         import_dataset("folder", source, out, progress=lambda stage, done, total: 1 / (total - done))
-    assert len(opvm.Dataset.open(out).pairs) == 2
-    assert import_dataset("folder", source, out).added == 1
+    assert opvm.Dataset.open(out).pairs.empty
+    written = {path: path.stat().st_mtime_ns for path in out.glob("images/*")}
+    assert import_dataset("folder", source, out).added == len(written) == 3
+    assert {path: path.stat().st_mtime_ns for path in out.glob("images/*")} == written
     assert column_of(out, "sequence") == {"a": 0, "b": 1, "c": 2}
 
 

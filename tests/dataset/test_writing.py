@@ -1,15 +1,17 @@
+import os
 import shutil
-import subprocess
-import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
 import opvm
+from opvm.cli import main
 from opvm.dataset.writing import writing
+from opvm.imaging.encoding import jpeg
 from opvm.labels.boxes import Box
-from tests.datasets import make_dataset, run_opvm
+from tests.datasets import make_dataset
 
 CAR, PERSON = Box("car", 0.5, 0.5, 0.2, 0.1), Box("person", 0.25, 0.25, 0.1, 0.2)
 
@@ -68,40 +70,76 @@ def test_a_change_that_is_not_committed_does_not_count(dataset):
     assert opvm.Dataset.open(dataset).classes == ["car"]
 
 
-DYING_WRITER = """
-import os, sys
-from pathlib import Path
-from opvm.dataset.writing import writing
-from opvm.labels.boxes import Box
+@pytest.fixture
+def moments(dataset, tmp_path, monkeypatch):
+    """The dataset as a kill would leave it before each rename of a commit, and at its end."""
+    copies, rename = [], os.replace
+    (dataset / "previews").mkdir()
+    (dataset / "previews/a.jpg").write_bytes(b"no longer used")
 
-renames = iter(range(int(sys.argv[2])))
-def die_at_a_rename(event, _):
-    if event == "os.rename" and next(renames, None) is None:
-        os._exit(9)
-with writing(Path(sys.argv[1]), "test") as writer:
-    sys.addaudithook(die_at_a_rename)
-    writer.set_labels({pair: [Box("person", 0.25, 0.25, 0.1, 0.2)] for pair in "abc"}, "merged")
-    writer.commit()
-"""
+    def copy_first(*paths):
+        copies.append(shutil.copytree(dataset, tmp_path / str(len(copies))))
+        rename(*paths)
+
+    with writing(dataset, "test") as writer, monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copy_first)
+        writer.set_labels({pair: [PERSON] for pair in "abc"}, "merged")
+        writer.replace_image("images/a.jpg", jpeg(np.zeros((16, 20, 3), np.uint8)))
+        writer.discard(["previews/a.jpg"])
+        writer.commit()
+    return [*copies, dataset]
 
 
-def test_a_writer_killed_at_any_step_leaves_the_old_state_or_the_new(dataset, tmp_path):
-    states = []
-    for step in range(20):
-        copy = shutil.copytree(dataset, tmp_path / str(step))
-        died = subprocess.run([sys.executable, "-B", "-c", DYING_WRITER, copy, str(step)], check=False).returncode
-        labels = opvm.Dataset.open(copy).boxes["label"].tolist()
-        assert labels in (["car"], ["person"] * 3)
-        with writing(copy, "test"):
-            pass
-        data = opvm.Dataset.open(copy)
-        assert data.boxes["label"].tolist() == labels, "a stale label file must not pass for an edit"
-        assert (copy / "labels/a.txt").read_text().split()[0] == str(data.classes.index(labels[0]))
-        assert len(list((copy / "tables").glob("*.parquet"))) == 2
-        states.append((died, labels[0]))
-        if not died:
-            break
-    assert set(states) == {(9, "car"), (9, "person"), (0, "person")}
+def as_read(folder):
+    data = opvm.Dataset.open(folder)
+    return tuple(data.boxes["label"]), data.images("a")[0].shape
+
+
+OLD, NEW = (("car",), (32, 40, 3)), (("person",) * 3, (16, 20, 3))
+
+
+def test_a_reader_finds_the_old_state_or_the_new_in_tables_images_labels_and_lists(moments):
+    def files(folder):
+        return tuple((folder / name).read_text() for name in ("labels/a.txt", "labels/b.txt", "train.txt", "data.yaml"))
+
+    states = {(as_read(copy), files(copy)) for copy in moments}
+    assert states == {(OLD, files(moments[0])), (NEW, files(moments[-1]))}
+
+
+def test_a_reader_who_may_not_write_finds_the_new_images_where_they_wait(moments, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "replace", refuse)
+    assert set(map(as_read, moments)) == {OLD, NEW}
+
+
+def test_the_next_writer_finishes_or_drops_a_killed_commit(moments):
+    for copy in moments:
+        with writing(copy, "test") as writer:
+            is_new = "person" in writer.manifest.classes
+        assert set(writer.pairs["label_origin"].dropna()) == {"merged" if is_new else "imported"}, "no file is an edit"
+        assert (copy / "labels/a.txt").read_text()[0] == str(int(is_new))
+        assert (copy / "previews/a.jpg").exists() != is_new
+        assert len(list((copy / "tables").iterdir())) == 2
+        assert not list(copy.rglob("*.partial"))
+
+
+def test_a_label_file_edited_after_a_kill_is_kept(moments):
+    for copy in moments:
+        (copy / "labels/b.txt").write_text("0 0.1 0.2 0.1 0.1\n")
+        opvm.Dataset.open(copy)
+        with writing(copy, "test") as writer:
+            assert writer.table("boxes").set_index("id").loc["b", "cy"] == 0.2
+
+
+def test_opening_a_dataset_moves_nothing_through_its_links(dataset, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (dataset / "previews").symlink_to(tmp_path / "mine")
+    (dataset / "tables/replacements/1/previews").mkdir(parents=True)
+    (dataset / "tables/replacements/1/previews/a.jpg").write_bytes(b"theirs")
+    assert as_read(dataset) == OLD
+    assert not list((tmp_path / "mine").iterdir())
 
 
 def test_a_second_writer_is_told_who_holds_the_lock(dataset):
@@ -146,9 +184,8 @@ def test_columns_and_keys_of_a_later_release_survive_a_change(dataset):
         (lambda folder: next(folder.glob("tables/pairs*")).unlink(), "table is missing"),
     ],
 )
-def test_a_damaged_dataset_gets_a_message(dataset, damage, message):
+def test_a_damaged_dataset_gets_a_message(dataset, damage, message, capsys):
     damage(dataset)
-    done = run_opvm("review", dataset)
-    assert done.returncode == 1
-    assert message in done.stderr
-    assert "Traceback" not in done.stderr
+    with pytest.raises(SystemExit, match="1"):
+        main(["split", str(dataset)])
+    assert message in capsys.readouterr().err

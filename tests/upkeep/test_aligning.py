@@ -58,9 +58,10 @@ def test_fixing_moves_only_the_image_that_the_labels_were_not_drawn_on(source, t
         False,
         False,
     ]
-    again = opvm.register_dataset(dataset, fix=True)
-    assert again.fixed == 0
-    assert max(pair.offset_px for pair in again.pairs) < 0.5
+    for fix in (True, False, True):  # as that run estimated it, as measured anew, and with nothing left to mend
+        again = opvm.register_dataset(dataset, fix=fix)
+        assert again.fixed == 0
+        assert max(pair.offset_px for pair in again.pairs) < 0.5
 
 
 def test_an_unlabelled_pair_is_cropped_anew_and_keeps_its_link_to_the_originals(source, tmp_path):

@@ -1,0 +1,119 @@
+"""Files that change with a commit are written beforehand, out of sight, so that only renames are left after it."""
+
+import errno
+import json
+import os
+import shutil
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from opvm.dataset import layout
+from opvm.dataset.derived import label_digest
+from opvm.dataset.disk import PARTIAL_SUFFIX, write_unused, write_whole
+from opvm.dataset.manifest import Manifest
+
+_PLAN = ".plan.json"
+_FOLDERS = (*layout.IMAGE_FOLDERS, layout.LABELS)
+_LISTS = (layout.DATA_YAML, *map(layout.list_path, layout.SPLITS))
+
+
+class Stage:
+    """What one generation's commit puts in place. Its paths are those of the dataset."""
+
+    def __init__(self, dataset: Path, generation: int) -> None:
+        self._dataset, self.name = dataset, f"{layout.REPLACEMENTS}/{generation}"
+        self._folder = dataset / self.name
+
+    def exists(self) -> bool:
+        return self._folder.is_dir()
+
+    def add_image(self, path: str, data: bytes | memoryview) -> None:
+        (self._folder / path).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(self._folder / path, data, durable=True)
+
+    def add_derived(
+        self, texts: Mapping[str, bytes], old_digests: Mapping[str, str | None], obsolete: Collection[str]
+    ) -> None:
+        """Label files and lists. A label file gives way only while it has its old digest, and so is nobody's edit."""
+        (self._folder / layout.LABELS).mkdir(parents=True, exist_ok=True)
+        for path, text in texts.items():
+            write_unused(f"{self._folder}/{path}", text)
+        plan = {"digests": old_digests, "obsolete": list(obsolete)}
+        write_whole(self._folder / _PLAN, json.dumps(plan).encode(), durable=True)
+
+    def waiting(self) -> list[str]:
+        """The lists come last, so that they never name a pair before its files are there."""
+        paths = [f"{folder}/{name}" for folder in _FOLDERS for name in _names(self._folder / folder) if name[0] != "."]
+        return paths + [name for name in _LISTS if (self._folder / name).is_file()]
+
+    def settle(self, *, is_writer: bool = False) -> None:
+        """Put the files in place, once the commit is made. Several processes may do so at the same time."""
+        paths = self.waiting()
+        for folder in {path.rpartition("/")[0] for path in paths}:
+            layout.stored_file(self._dataset, f"{self.name}/{folder}")
+            if not is_writer:  # merely opening someone's dataset must change nothing outside it
+                layout.stored_file(self._dataset, folder)
+            (self._dataset / folder).mkdir(exist_ok=True)
+        digests = self._plan().get("digests", {}) if paths else {}
+        for path in paths:
+            staged, place = f"{self._folder}/{path}", f"{self._dataset}/{path}"
+            with suppress(FileNotFoundError):  # another process was quicker
+                if path in digests and _is_edited(place, digests[path]):
+                    Path(staged).unlink()
+                else:
+                    _move(staged, place)
+
+    def obsolete(self) -> list[str]:
+        return list(self._plan().get("obsolete", ()))
+
+    def _plan(self) -> Any:
+        with suppress(FileNotFoundError):
+            return json.loads((self._folder / _PLAN).read_bytes())
+        return {}
+
+
+def finish_commit(dataset: Path, manifest: Manifest) -> None:
+    """Carry the last commit through, and drop whatever was written for one that never came. For the lock's holder."""
+    stage = Stage(dataset, manifest.generation)
+    stage.settle(is_writer=True)
+    delete_images(dataset, stage.obsolete())
+    if (dataset / layout.REPLACEMENTS).exists():
+        shutil.rmtree(dataset / layout.REPLACEMENTS)
+    current = {dataset / file for file in manifest.tables.values()}
+    for table in set((dataset / layout.TABLES).glob("*-[0-9]*.parquet")) - current:
+        table.unlink()
+
+
+def delete_images(dataset: Path, paths: Collection[str]) -> None:
+    for path in filter(layout.is_image_path, paths):
+        (dataset / path).unlink(missing_ok=True)
+
+
+def delete_partial_files(dataset: Path) -> None:
+    """The report's is left to its next writer, who needs no lock."""
+    for folder in ("", layout.TABLES, *_FOLDERS):
+        for name in _names(dataset / folder):
+            if name[0] == "." and name.endswith(PARTIAL_SUFFIX) and layout.REPORT not in name:
+                (dataset / folder / name).unlink(missing_ok=True)
+
+
+def _names(folder: Path) -> list[str]:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.listdir(folder)  # noqa: PTH208
+    return []
+
+
+def _is_edited(label_file: str, old_digest: str | None) -> bool:
+    return os.access(label_file, os.F_OK) and label_digest(Path(label_file).read_bytes()) != old_digest
+
+
+def _move(staged: str, place: str) -> None:
+    try:
+        os.replace(staged, place)  # noqa: PTH105
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        write_whole(place, Path(staged).read_bytes())  # the folder is a link to another disk
+        Path(staged).unlink()
