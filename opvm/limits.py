@@ -69,6 +69,7 @@ YAML_VALUES = Limit(2_000_000, "values in YAML, with its aliases written out", _
 YAML_DEPTH = Limit(32, "levels of nesting in YAML", _WRONG_FILE)
 YAML_DIGITS = Limit(200, "characters in a YAML number", "Put it in quotation marks if it is text")
 
+JOURNAL_BYTES = Limit(1, "GiB for a reviewer's journal", "Restore it from a copy", _GIB)
 REQUEST_BYTES = Limit(1, "MiB for a request", "Send fewer pairs or boxes at once", _MIB)
 
 

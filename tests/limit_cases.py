@@ -158,6 +158,8 @@ PAST = {
         limits.CLASSES,
     ),
     "a huge label file": ("a.txt", 16 * MIB + 1, labels, limits.IMAGE_LABEL_BYTES),
+    "a huge label file in a dataset": ("a.txt", 1 << 30, open_with("labels/a.txt"), limits.IMAGE_LABEL_BYTES),
+    "a huge journal": ("a.jsonl", (1 << 30) + 1, open_with("decisions/a.jsonl"), limits.JOURNAL_BYTES),
     "a huge export": ("all.json", 512 * MIB + 1, merge, limits.SET_LABEL_BYTES),
     "a huge split list": ("train.txt", 512 * MIB + 1, import_with("splits"), limits.SET_LABEL_BYTES),
     "YOLO rows": ("a.txt", lambda: "0 .5 .5 .1 .1\n" * 1_000_000, merge, limits.IMAGE_ROWS),

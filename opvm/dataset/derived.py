@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from opvm import limits
 from opvm.dataset import layout
 from opvm.dataset.disk import write_whole
 from opvm.dataset.tables import among
@@ -48,6 +49,8 @@ def labels_on_disk(folder: Path, ids: Collection[str]) -> dict[str, bytes]:
     for pair_id in ids:
         if f"{pair_id}.txt" in present:
             with io.FileIO(f"{labels}/{pair_id}.txt") as stream:  # a Path costs more than reading it
+                if os.fstat(stream.fileno()).st_size > limits.IMAGE_LABEL_BYTES.most:
+                    raise limits.IMAGE_LABEL_BYTES.refusal(folder / layout.label_path(pair_id))
                 found[pair_id] = stream.readall()
     return found
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
+from opvm import limits
 from opvm.dataset import layout
 from opvm.dataset.disk import write_all
 from opvm.labels.boxes import Box
@@ -47,7 +48,7 @@ class Decision(BaseModel):
     action: Action
     by: str
     at: AwareDatetime
-    generation: int  # of the dataset that the reviewer saw
+    generation: int = Field(gt=-(2**63), lt=2**63)  # of the dataset that the reviewer saw
     settles: bool = False  # overrules what others decided before
     note: str = ""
     step: str = Field(default="", pattern=r"^[0-9a-f]{0,32}$")  # shared by what one key press decided
@@ -119,6 +120,7 @@ class Follower:
         timed = []
         for path in sorted((self._folder / layout.DECISIONS).glob("*.jsonl")):
             offset, latest = self._read.get(path, (0, None))
+            limits.JOURNAL_BYTES.check(path.stat().st_size, path)
             with path.open("rb") as stream:
                 stream.seek(offset)
                 lines = stream.readlines()
