@@ -155,7 +155,7 @@ PAST = {
         "a.xml",
         lambda: f"<annotation>{CAR.format(10**12)}</annotation>",
         labels,
-        limits.CLASSES,
+        "limit of 10,000 classes",
     ),
     "a huge label file": ("a.txt", 16 * MIB + 1, labels, limits.IMAGE_LABEL_BYTES),
     "a huge label file in a dataset": ("a.txt", 1 << 30, open_with("labels/a.txt"), limits.IMAGE_LABEL_BYTES),

@@ -111,7 +111,11 @@ class BoxIntake:
                     f"The labels in {offer.root} have no class list, so their ids cannot be matched with the dataset's "
                     "classes. Write the names in a file, one a line, and give it as --class-list."
                 )
-            limits.CLASSES.check(int(target) + 1, offer.root)
+            if int(target) >= limits.CLASSES.most:
+                raise OpvmError(
+                    f"{offer.root}: the class id {target} is over the limit of {limits.CLASSES}. "
+                    "Give the class a name, or a lower number."
+                )
             lower = list(map(str, range(self._numbered, int(target))))
             self._spelling = self._spelling.with_classes(lower)  # each id keeps its number
             self._targets |= zip(lower, lower, strict=True)
