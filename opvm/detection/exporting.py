@@ -1,24 +1,18 @@
 """`opvm export-model`: a run as one ONNX file, which is checked against PyTorch before it is written."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-import cv2
-import numpy as np
 import onnx
 import torch
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from torch import Tensor, nn
 
-from opvm.arrays import Pixels
 from opvm.dataset.disk import write_whole
 from opvm.detection.checkpoints import load_model
-from opvm.detection.data import model_inputs
 from opvm.detection.devices import explaining_memory
 from opvm.detection.engines import ONNX_SUFFIX, is_exported
-from opvm.detection.letterbox import Letterbox
+from opvm.detection.export_check import gap_between
 from opvm.detection.models.detector import Detector
 from opvm.detection.models.folding import folded
 from opvm.detection.onnx_graph import OPSET, to_onnx
@@ -27,17 +21,6 @@ from opvm.detection.recipe import training_recipe
 from opvm.detection.runs import PathLike, Run
 from opvm.errors import OpvmError
 from opvm.progress import Progress, silent
-
-TOLERANCE = 1e-3
-_CPU = torch.device("cpu")
-
-
-class Gap(NamedTuple):
-    """The largest differences between the two engines' outputs."""
-
-    scores: float
-    box_strides: float  # in the unit that the network predicts boxes in
-    box_px: float
 
 
 @dataclass(frozen=True)
@@ -62,13 +45,13 @@ def export_model(
     side = training_recipe(None, {"imgsz": imgsz}, trained.settings.recipe).imgsz
     path = Path(output) if output else trained.weights.with_suffix(ONNX_SUFFIX)
     _require_replaceable(path)
-    model, card = load_model(trained.weights, _CPU)
+    model, card = load_model(trained.weights, torch.device("cpu"))
     with explaining_memory():
         progress("Translating", 0, 1)
         content = encoded(model, card.model, card.classes, side)
         progress("Checking against PyTorch", 0, 1)
         gap = gap_between(model, OnnxModel(content, path, "cpu"))
-    if not (gap.scores <= TOLERANCE and gap.box_strides <= TOLERANCE):
+    if not gap.is_tolerable:
         raise OpvmError(
             f"As ONNX, {trained.weights} is off by {gap.scores:.2g} in its scores and {gap.box_px:.2g} px in its "
             "boxes, so nothing was written. See in results.csv whether training diverged, or predict with the run."
@@ -89,18 +72,6 @@ def encoded(model: Detector, name: str, classes: list[str], side: int) -> bytes:
     return content
 
 
-def gap_between(model: Detector, exported: OnnxModel) -> Gap:
-    gaps = []
-    for square in _probes(exported.side):
-        with torch.inference_mode():
-            output = model.eval()(*model_inputs(torch.from_numpy(square[None]), _CPU))
-        boxes, scores = exported.run(square)
-        box_px = abs(boxes - output.boxes_xyxy()[0].numpy())
-        of_scores = abs(scores - output.class_logits[0].sigmoid().numpy())
-        gaps.append([of_scores.max(), (box_px / output.strides.numpy()).max(), box_px.max()])
-    return Gap(*np.max(gaps, 0).tolist())
-
-
 class _Decoding(nn.Module):
     def __init__(self, model: Detector) -> None:
         super().__init__()
@@ -109,21 +80,6 @@ class _Decoding(nn.Module):
     def forward(self, rgb: Tensor, ir: Tensor) -> tuple[Tensor, Tensor]:
         output = self.model(rgb, ir)
         return output.boxes_xyxy(), output.class_logits.sigmoid()
-
-
-def _probes(side: int) -> Iterator[Pixels]:
-    """A scene of blotches, a padded one, one that is black but for its thermal picture, and a flat one."""
-    rng = np.random.default_rng(0)
-
-    def scene(height: int) -> Pixels:
-        blotches = cv2.resize(rng.uniform(0, 255, (height // 8, side // 8, 4)), (side, height))
-        return (blotches + rng.normal(0, 4, blotches.shape)).clip(0, 255).astype(np.uint8)
-
-    wide = Letterbox.of((16, 9), side)
-    yield scene(side)
-    yield wide.padded(scene(wide.inner_wh[1]))
-    yield wide.padded(scene(wide.inner_wh[1]) * np.array([0, 0, 0, 1], np.uint8))
-    yield wide.padded(np.full_like(scene(wide.inner_wh[1]), 30))
 
 
 def _require_replaceable(path: Path) -> None:

@@ -71,24 +71,26 @@ def test_only_unlabelled_pairs_go_out_and_they_stay_unlabelled(tmp_path):
 
 
 UNTOUCHED = {
-    "as it went out": lambda file: None,
-    "CRLF and a BOM": lambda file: rewrite(file, lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")),
-    "rows in another order": lambda file: rewrite(file, lambda text: b"\n\n".join(text.splitlines()[::-1])),
-    "saved by LabelImg": save_in_labelimg,
-    "saved by a LabelImg that truncates": lambda file: save_in_labelimg(file, whole=int),
-    "saved as VOC": lambda file: save_in_labelimg(file, voc=""),
-    "classes.txt reordered": lambda file: file.with_name("classes.txt").write_text("car\nperson\n"),
-    "without its slip": lambda file: file.with_name("opvm-handout.yaml").unlink(),
+    "as-it-went-out": lambda file: None,
+    "crlf-and-bom": lambda file: rewrite(file, lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")),
+    "rows-in-another-order": lambda file: rewrite(file, lambda text: b"\n\n".join(text.splitlines()[::-1])),
+    "saved-by-labelimg": save_in_labelimg,
+    "saved-by-one-that-truncates": lambda file: save_in_labelimg(file, whole=int),
+    "saved-as-voc": lambda file: save_in_labelimg(file, voc=""),
 }
 
 
-@pytest.mark.parametrize("reason", UNTOUCHED)
-def test_suggestions_that_come_back_unchanged_are_no_vote(dataset, tmp_path, reason):
-    out = suggest(dataset, tmp_path / "out")
-    UNTOUCHED[reason](out / "a.txt")
-    merged = merge(dataset, [shutil.copytree(out, tmp_path / name) for name in ("ana", "ben")])
-    assert [(read.images, read.suggestions) for read in merged.read] == [(0, 1), (0, 1)]
-    assert (voters_of(dataset), labels_of(dataset), (dataset / "train.txt").read_text()) == ([], [], "")
+def test_suggestions_that_come_back_unchanged_are_no_vote(tmp_path):
+    dataset = dataset_of(tmp_path, *UNTOUCHED, split="train")
+    out = suggest(dataset, tmp_path / "out", dict.fromkeys(UNTOUCHED, boxes(PERSON, CAR)))
+    (shutil.copytree(out, tmp_path / "chen") / "classes.txt").write_text("car\nperson\n")
+    for reason, save in UNTOUCHED.items():
+        save(out / f"{reason}.txt")
+    (shutil.copytree(out, tmp_path / "ben") / "opvm-handout.yaml").unlink()
+    merged = merge(dataset, [out, tmp_path / "ben", tmp_path / "chen"])
+    assert list(Dataset.open(dataset).table("ballots")["id"]) == []
+    assert [(read.images, read.suggestions) for read in merged.read] == [(0, len(UNTOUCHED))] * 3
+    assert (dataset / "train.txt").read_text() == ""
 
 
 def test_a_folder_in_which_the_model_found_nothing_merges_as_nothing(dataset, tmp_path):
@@ -102,23 +104,25 @@ def test_another_copy_of_the_dataset_knows_them_too(dataset, tmp_path):
     assert (labels_of(dataset, "a"), labels_of(dataset, "b")) == ([], ["car", "person"])
 
 
-@pytest.mark.parametrize(
-    ("change", "voc", "labels", "reason"),
-    [
-        (adding, None, ["car", "person", "person"], "a box added"),
-        (lambda rows: rows[:1], None, ["person"], "a box deleted"),
-        (lambda rows: [], None, [], "all deleted, so nothing is there"),
-        (lambda rows: [("car", *row[1:]) for row in rows], None, ["car", "car"], "a box renamed"),
-        (nudging, None, ["car", "person"], "confirmed by an arrow key"),
-        (list, ' verified="yes"', ["car", "person"], "confirmed by LabelImg's own mark"),
-    ],
-)
-def test_a_changed_file_is_its_annotators_ballot(dataset, tmp_path, change, voc, labels, reason):
-    out = suggest(dataset, tmp_path / "ana")
-    save_in_labelimg(out / "a.txt", change, voc=voc)
+CHANGED = {
+    "a-box-added": (adding, None, ["car", "person", "person"]),
+    "a-box-deleted": (lambda rows: rows[:1], None, ["person"]),
+    "all-deleted": (lambda rows: [], None, []),
+    "a-box-renamed": (lambda rows: [("car", *row[1:]) for row in rows], None, ["car", "car"]),
+    "confirmed-by-an-arrow-key": (nudging, None, ["car", "person"]),
+    "confirmed-by-labelimgs-mark": (list, ' verified="yes"', ["car", "person"]),
+}
+
+
+def test_a_changed_file_is_its_annotators_ballot(tmp_path):
+    dataset = dataset_of(tmp_path, *CHANGED, "untouched", split="train")
+    out = suggest(dataset, tmp_path / "ana", dict.fromkeys([*CHANGED, "untouched"], boxes(PERSON, CAR)))
+    for reason, (change, voc, _) in CHANGED.items():
+        save_in_labelimg(out / f"{reason}.txt", change, voc=voc)
     merge(dataset, out)
-    assert (voters_of(dataset), labels_of(dataset)) == (["ana"], labels), reason
-    assert (dataset / "train.txt").read_text() == "./images/a.jpg\n"
+    assert voters_of(dataset) == ["ana"]
+    assert {reason: labels_of(dataset, reason) for reason in CHANGED} == {key: row[2] for key, row in CHANGED.items()}
+    assert (dataset / "train.txt").read_text().split() == [f"./images/{reason}.jpg" for reason in CHANGED]
 
 
 def test_a_first_copy_changes_nothing_but_undoing_a_correction_does(dataset, tmp_path):
@@ -142,23 +146,25 @@ def test_a_reviewer_may_arrive_at_the_models_boxes(dataset, tmp_path):
     assert labels_of(dataset) == ["car", "person"]
 
 
-@pytest.mark.parametrize(
-    ("third", "status", "cars", "reason"),
-    [
-        (adding, "kept", [(20, 10, 39, 31)], "all three looked, and left it"),
-        (lambda rows: [rows[0], MISSED], "review", [], "one deleted it"),
-        (lambda rows: [rows[0], ("person", *rows[1][1:]), MISSED], "review", [], "one renamed it"),
-        (lambda rows: [rows[0], ("car", 25, 10, 39, 31), MISSED], "kept", [(25, 10, 39, 31)], "one drew it anew"),
-    ],
-)
-def test_a_box_that_two_leave_in_does_not_outvote_a_third(dataset, tmp_path, third, status, cars, reason):
-    out = suggest(dataset, tmp_path / "out", annotators="ana,ben,chen", overlap=1)
-    for name, change in (("ana", adding), ("ben", adding), ("chen", third)):
-        save_in_labelimg(out / name / "batch-001/a.txt", change)
+THIRD = {
+    "left-it-too": (adding, "kept", [(20, 10, 39, 31)]),
+    "deleted-it": (lambda rows: [rows[0], MISSED], "review", []),
+    "renamed-it": (lambda rows: [rows[0], ("person", *rows[1][1:]), MISSED], "review", []),
+    "drew-it-anew": (lambda rows: [rows[0], ("car", 25, 10, 39, 31), MISSED], "kept", [(25, 10, 39, 31)]),
+}
+
+
+def test_a_box_that_two_leave_in_does_not_outvote_a_third(tmp_path):
+    dataset = dataset_of(tmp_path, *THIRD)
+    out = suggest(dataset, tmp_path / "out", dict.fromkeys(THIRD, boxes(PERSON, CAR)), "ana,ben,chen", overlap=1)
+    for reason, (third, *_) in THIRD.items():
+        for name, change in (("ana", adding), ("ben", adding), ("chen", third)):
+            save_in_labelimg(out / name / f"batch-001/{reason}.txt", change)
     merged = merge(dataset, list(out.iterdir()))
-    found = [tuple(map(round, box.edges(SIZE))) for box in boxes_of(dataset) if box.label == "car"]
-    assert (status_of(dataset), found) == (status, cars), reason
-    assert [(row.label, row.drawn) for row in merged.agreement] == [("person", 1)] * 3, "only their own box counts"
+    for reason, (_, status, cars) in THIRD.items():
+        found = [tuple(map(round, box.edges(SIZE))) for box in boxes_of(dataset, reason) if box.label == "car"]
+        assert (status_of(dataset, reason), found) == (status, cars), reason
+    assert [(row.label, row.drawn) for row in merged.agreement] == [("person", 4)] * 3, "only their own boxes count"
 
 
 def test_people_who_share_a_models_boxes_are_not_taken_for_one_person(dataset, tmp_path):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ from opvm import Dataset, OpvmError
 from opvm.cli import main
 from opvm.dataset.writing import writing
 from opvm.detection import compare, evaluate, predict, predicting, train
-from opvm.detection.inference import Sighting
 from opvm.detection.suppression import Detections
 from opvm.labels.boxes import Box
 from opvm.labels.matching import overlaps
@@ -39,18 +39,30 @@ def test_two_spectra_find_more_than_either_shows(opvm, learned, own_shapes, set_
     for table in ("by_class", "by_size", "by_light"):
         assert sum(row["boxes"] for row in scored[table].values()) == scored["boxes"]
     assert np.sum(scored["confusion"][:-1]) == scored["boxes"]
+    shifts = {row["shift_px"]: row["map50_95"] for row in scored["thermal_shift"]}
+    assert (list(shifts), shifts[0]) == ([0, 1, 2, 4, 8], scored["map50_95"])
+    assert shifts[0] > shifts[4] > shifts[8] > 0, "the visible picture stays, and shows two thirds of the objects"
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == scored
     assert all(
         Image.open(tmp_path / "out" / name).width > 300 for name in ("pr-curves.png", "confusion.png", "heat-maps.jpg")
     )
 
 
+def test_the_pair_with_wrong_labels_disagrees_most(opvm, learned, own_shapes, tmp_path):
+    (own_shapes / "labels/scene-00060.txt").write_text("".join(f"0 0.{x} 0.5 0.02 0.9\n" for x in range(1, 10)))
+    printed = opvm("eval", learned, own_shapes, "-o", tmp_path / "out", "--shift-pairs", 4)
+    assert "most on:\n  scene-00060: 9 missed" in printed
+    assert "shifted, on 4 pairs" in printed
+    assert (tmp_path / "out/disagreements.csv").read_text().splitlines()[1].startswith("scene-00060,")
+    assert Image.open(tmp_path / "out/disagreements.jpg").width == 1280
+
+
 def test_classes_are_matched_by_name(learned, own_shapes, tmp_path):
-    before = evaluate(learned, own_shapes, output=tmp_path / "out")
+    before = evaluate(learned, own_shapes, output=tmp_path / "out", shift_pairs=0)
     with writing(own_shapes, "test") as writer:
         writer.manifest.classes = ["$boat_^$", "vehicle", "pedestrian"]
         writer.commit()
-    after = evaluate(learned, own_shapes, output=tmp_path / "out")
+    after = evaluate(learned, own_shapes, output=tmp_path / "out", shift_pairs=0)
     assert (after.by_class, after.unknown_classes) == (before.by_class, ["$boat_^$"])
 
 
@@ -110,14 +122,15 @@ def test_predictions_lie_on_the_objects_and_replace_only_earlier_ones(opvm, lear
         predict(learned, shapes, tmp_path)
 
 
-def test_raw_pairs_are_registered_first(learned, tmp_path, monkeypatch):
-    def hottest(_, pictures, side, confidence):
+def test_raw_pairs_are_registered_first(tmp_path, monkeypatch):
+    def hottest(pictures, confidence):
         for key, pixels in pictures:
             rows, columns = np.nonzero(pixels[..., 3] == pixels[..., 3].max())
             middle = (np.array([columns.mean(), rows.mean()]) + 0.5) / pixels.shape[1::-1]
-            yield key, Sighting(Detections(np.hstack([middle - 0.01, middle + 0.01])[None], [0.9], [0]), None)
+            yield key, Detections(np.hstack([middle - 0.01, middle + 0.01])[None], [0.9], [0])
 
-    monkeypatch.setattr(predicting, "detect", hottest)
+    engine = SimpleNamespace(name="hottest", classes=["hot"], side=640, detect=hottest)
+    monkeypatch.setattr(predicting, "open_engine", lambda *_: engine)
     shots = simulate_shots(3, aircraft=Aircraft(rgb_size_wh=(800, 450), ir_size_wh=(320, 256)))
     for number, shot in enumerate(shots):
         shot.ir[78:83, 98:103] = 40_000
@@ -125,7 +138,7 @@ def test_raw_pairs_are_registered_first(learned, tmp_path, monkeypatch):
         Image.fromarray(shot.ir).save(tmp_path / f"DJI_000{number}_T.tiff")
     broken = tmp_path / "DJI_0002_W.JPG"
     broken.write_bytes(broken.read_bytes()[:5000])
-    done = predict(learned, tmp_path, tmp_path / "out", imgsz=640)
+    done = predict("hottest", tmp_path, tmp_path / "out")
     assert done.pairs == 2
     assert str(broken) in done.left_out
     for shot, pair in zip(shots, json.loads((done.output / "detections.json").read_text())["pairs"], strict=False):
