@@ -31,6 +31,7 @@ from opvm.parallel import in_parallel
 from opvm.progress import Progress
 
 SAVE_INTERVAL_S = 20  # where epochs are shorter, saving after each would take longer than they do
+_CURVES_INTERVAL_S = 120
 SCORES = ("precision", "recall", "map50", "map50_95")
 _SHOWN_BATCHES = 2
 
@@ -72,7 +73,7 @@ class Epochs:
 
         team.gathered(read)
         self._unsaved_best: Checkpoint | None = None
-        self._saved_at = -math.inf
+        self._saved_at = self._drawn_at = -math.inf
 
     def finish(self) -> Card:
         steps = steps_an_epoch(len(self.train), self.recipe)
@@ -147,8 +148,9 @@ class Epochs:
         if self._unsaved_best:
             save_checkpoint(self.folder / runs.BEST, self._unsaved_best)
             self._unsaved_best = None
-        if self.card.is_finished or len(table) > 1:
+        if self.card.is_finished or (len(table) > 1 and time.monotonic() - self._drawn_at > _CURVES_INTERVAL_S):
             write_whole(self.folder / runs.CURVES, plots.training_curves(table))
+            self._drawn_at = time.monotonic()
         training = {} if self.card.is_finished else self.learner.state()
         save_checkpoint(self.folder / runs.LAST, Checkpoint(self.card, self._weights(), training))
 

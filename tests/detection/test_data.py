@@ -1,3 +1,5 @@
+import colorsys
+
 import numpy as np
 import pytest
 import torch
@@ -11,8 +13,11 @@ from opvm.dataset.writing import writing
 from opvm.detection import PairedDataset
 from opvm.detection.augmenting import Scene, augmented
 from opvm.detection.letterbox import PADDING, Letterbox
-from opvm.detection.recipe import Augmentation
+from opvm.detection.loading import batches
+from opvm.detection.recipe import Augmentation, TrainingRecipe
 from opvm.detection.samples import Sample, carved_validation, samples_by_split
+from opvm.detection.team import Team
+from opvm.errors import BadFileError
 from opvm.imaging.encoding import lossless
 from opvm.labels.boxes import box_from_edges
 
@@ -86,6 +91,50 @@ def test_colour_changes_touch_only_the_visible_picture_and_flips_are_independent
         len({tuple(augmented(scene, flipping, 64, np.random.default_rng(seed)).xyxy[0].round()) for seed in range(30)})
         == 4
     )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_box_follows_its_pixels_to_a_fraction_of_one(seed):
+    pixels = np.zeros((96, 96, 4), np.uint8)
+    pixels[40:54, 44:52] = 100
+    scene = Scene(pixels, np.array([[44.0, 40, 52, 54]]), np.array([0]))
+    moved = augmented(
+        scene, NO_COLOUR.model_copy(update={"scale": 0.3, "shift": 0.05}), 48, np.random.default_rng(seed)
+    )
+    centre = [np.average(np.arange(48) + 0.5, weights=moved.pixels[..., 3].sum(axis)) for axis in (0, 1)]
+    assert moved.xyxy.reshape(2, 2).mean(0) == pytest.approx(centre, abs=0.12)
+    assert np.ptp(moved.xyxy.reshape(2, 2), axis=0).prod() == pytest.approx(moved.pixels[..., 3].sum() / 100, rel=0.05)
+
+
+@pytest.mark.parametrize(("setting", "channel", "reach"), [("hue", 0, 0.05), ("saturation", 1, 0.3), ("value", 2, 0.3)])
+def test_each_colour_setting_moves_its_own_quantity_as_far_as_it_says(setting, channel, reach):
+    scene = Scene(np.full((8, 8, 4), (110, 130, 130, 77), np.uint8), np.zeros((0, 4)), np.zeros(0, int))
+    settings = NO_COLOUR.model_copy(update={"scale": 0, "shift": 0, setting: reach})
+    colours = [augmented(scene, settings, 8, np.random.default_rng(seed)).pixels[4, 4, :3] for seed in range(60)]
+    before, *after = (np.array(colorsys.rgb_to_hsv(*one / 255)) for one in (scene.pixels[0, 0, :3], *colours))
+    change = np.abs(np.array(after) - before).max(0) / (1, *before[1:])
+    assert change[channel] == pytest.approx(reach, rel=0.25)
+    assert change.argmax() == channel or setting == "hue"
+
+
+def test_a_spectrum_that_the_model_does_not_use_is_not_decoded(squares):
+    (squares / "images/a.png").write_bytes(b"no picture")
+    pixels = PairedDataset(squares, PairedDataset.open(squares).samples, 64, spectra=["ir"]).pictures(0)
+    assert pixels.max((0, 1)).tolist() == [0, 0, 0, 255]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_workers_make_the_same_batches_and_pass_on_a_bad_file(squares):
+    recipe = TrainingRecipe(epochs=2, batch=1, last_epochs_without_mosaic=1)
+
+    def made(workers):
+        pairs = PairedDataset.open(squares, imgsz=64)
+        return [batch.pixels for _, batch in batches(pairs, recipe, 0, Team(torch.device("cpu")), workers)]
+
+    assert torch.equal(torch.cat(made(0)), torch.cat(made(1)))
+    (squares / "images/a.png").write_bytes(b"no picture")
+    with pytest.raises(BadFileError, match=r"a\.png"):
+        made(1)
 
 
 def test_a_loader_of_ones_own_gets_fresh_augmentation_and_takes_empty_pairs(squares):

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from opvm import OpvmError
 from opvm.dataset.writing import writing
 from opvm.detection import build_model, epochs, evaluate, train
+from opvm.detection.devices import compute_type
 from opvm.detection.preparing import first_model
 from opvm.detection.recipe import TrainingRecipe, training_recipe
 from opvm.detection.runs import Run, RunSettings
@@ -75,6 +76,23 @@ def test_training_stops_when_it_no_longer_gains_and_keeps_the_best(tiny, tmp_pat
 def test_mixed_precision_trains_the_model_with_the_fft_and_the_scan(tiny, tmp_path):
     done = train(tiny, tmp_path / "run", precision="bfloat16", **QUICK | {"model": "m2ca-n", "batch": 4})
     assert all(tensor.isfinite().all() for tensor in load_file(done.run / "last.safetensors").values())
+
+
+@pytest.mark.parametrize(
+    ("device", "has", "expected"),
+    [
+        pytest.param("cpu", {"avx512_f": True}, torch.float32, id="a CPU that would emulate bfloat16"),
+        pytest.param("cpu", {"avx512_bf16": True}, torch.bfloat16, id="Zen 4"),
+        pytest.param("cpu", {"amx_bf16": True}, torch.bfloat16, id="AMX"),
+        pytest.param("mps", {"amx_bf16": True}, torch.float32, id="the CPU says nothing of another device"),
+        pytest.param("cuda:0", {}, torch.float16, id="Turing"),
+        pytest.param("cuda:1", {}, torch.bfloat16, id="Ampere, as the second GPU"),
+    ],
+)
+def test_bfloat16_is_the_default_where_the_device_has_it(monkeypatch, device, has, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: has)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda its: [(7, 5), (8, 0)][its.index])
+    assert compute_type("auto", torch.device(device)) == expected
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.nn import functional
 
 from opvm.detection.kernels import direct, normalising, winograd
 from opvm.detection.kernels.lanes import LANES
 from opvm.detection.kernels.launching import cells
 from opvm.detection.models.yolo import ConvBlock
 
-IS_SUITED = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+IS_SUITED = (
+    sys.platform == "linux"
+    and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+)
 _LEAST_TILES_A_THREAD = 8  # with fewer, reading Winograd's larger filters takes longer than they save
 _LEAST_CELLS = 256  # and with fewer of these, calling a kernel does
 
@@ -55,7 +58,7 @@ class _Folded:
         if _suits_winograd(conv, x):
             y = winograd.convolve(cells(x), self._filters)
         else:
-            y = cells(functional.conv2d(x, conv.weight, None, conv.stride, conv.padding)).contiguous()
+            y = cells(_by_onednn(x, conv.weight, conv)).contiguous()
         normalising.activate(y.flatten(0, 2), self._ones, conv.bias, y.flatten(0, 2))
         return _map(y)
 
@@ -71,6 +74,11 @@ def _suits_winograd(conv: nn.Conv2d, x: Tensor) -> bool:
     return fits and is_filled and winograd.count_tiles(cells(x)) >= _LEAST_TILES_A_THREAD * torch.get_num_threads()
 
 
+def _by_onednn(x: Tensor, weight: Tensor, conv: Any) -> Tensor:
+    """Left to itself, torch takes a slower way for 1x1 filters on one thread."""
+    return torch.mkldnn_convolution(x, weight, None, conv.padding, conv.stride, conv.dilation, 1)
+
+
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, conv: nn.Conv2d) -> Tensor:
@@ -78,7 +86,7 @@ class _Convolution(torch.autograd.Function):
         ctx.conv, ctx.is_tiled = conv, _suits_winograd(conv, x)
         if ctx.is_tiled:
             return _map(winograd.convolve(cells(x), winograd.transformed(weight)))
-        return functional.conv2d(x, weight, None, conv.stride, conv.padding)
+        return _by_onednn(x, weight, conv)
 
     @staticmethod
     @once_differentiable
@@ -87,8 +95,11 @@ class _Convolution(torch.autograd.Function):
         if ctx.is_tiled:
             dx = winograd.convolve(cells(dy), winograd.transformed(weight.flip(2, 3).transpose(0, 1)))
             return _map(dx), winograd.weight_gradient(cells(x), cells(dy)), None
-        settings = conv.stride, conv.padding, conv.dilation, False, conv.output_padding, 1
-        dx, _, _ = torch.ops.aten.convolution_backward(dy, x, weight, None, *settings, (True, False, False))
+        if conv.kernel_size == conv.stride == (1, 1):
+            dx = _by_onednn(dy, weight.transpose(0, 1), conv)
+        else:
+            settings = conv.stride, conv.padding, conv.dilation, False, conv.output_padding, 1
+            dx, _, _ = torch.ops.aten.convolution_backward(dy, x, weight, None, *settings, (True, False, False))
         return dx, direct.weight_gradient(cells(x), cells(dy), conv.kernel_size[0]), None
 
 
