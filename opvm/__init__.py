@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opvm.adapters.exporting import export as export
-    from opvm.building.summary import BuildResult as BuildResult
+    from opvm.building.outcome import BuildResult as BuildResult
     from opvm.calibration.calibrating import calibrate as calibrate
     from opvm.calibration.rig_file import read_calibration as read_calibration
     from opvm.curation.splits import assign_splits as assign_splits
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that a command loads only the libraries that it needs.
 _HOMES = {
     "BadFileError": "errors",
-    "BuildResult": "building.summary",
+    "BuildResult": "building.outcome",
     "Dataset": "dataset.reading",
     "OpvmError": "errors",
     "Registration": "registration.verdicts",

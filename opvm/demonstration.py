@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opvm.annotating.merging import Merged
-from opvm.building.summary import BuildResult
+from opvm.building.outcome import BuildResult
 from opvm.calibration.calibrating import CalibrationResult, calibrate
 from opvm.dataset.reading import Dataset
 from opvm.dataset.status import WRITTEN

@@ -62,7 +62,7 @@ def align(job: Job, recording: Recording, options: VideoOptions) -> Aligned:
         ir.set_rate(rates[0])
     tracing, stretches = job.workshop.within("trace", ir.path, rates), stretches_of(ir)
     stage = partial(_trace, ir, tracing.folder)
-    results = tracing.each(stage, stretches, still_holds=lambda one: not one[1] and (tracing.folder / one[0]).is_file())
+    results = tracing.each(stage, stretches, holds=lambda one: not one[1] and (tracing.folder / one[0]).is_file())
     traced = list(counting(results, "Reading thermal", len(stretches), job.progress))
 
     job.progress("Aligning the clocks", 0, 1)

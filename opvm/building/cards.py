@@ -30,15 +30,11 @@ class Flight:
     videos: dict[Path, Spectrum | None] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
     frames: list[Path] = field(default_factory=list)  # thermal footage as one stack, or as numbered pictures
+    opened: tuple[list[Recording], list[LeftOut]] | None = None  # only while it is being built
 
     @property
     def files(self) -> list[Path]:
         return [*(path for pair in self.photos for path in (pair.rgb, pair.ir)), *self.videos, *self.frames]
-
-    @property
-    def video_folders(self) -> set[Path]:
-        """Where its subtitles and logs would lie."""
-        return {self.root, *(path.parent for path in self.videos)}
 
     def recordings(self) -> tuple[list[Recording], list[LeftOut], list[Footage]]:
         """Opens the footage, which the caller closes."""

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from opvm.building.aligning import VideoOptions
 from opvm.building.cards import Flight
-from opvm.building.job import Job, SkippedFile
+from opvm.building.job import Job
+from opvm.building.outcome import SkippedFile
 from opvm.building.photos import add_photos
 from opvm.building.recordings import add_recordings
 from opvm.building.rigs import UNNAMED

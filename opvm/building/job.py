@@ -3,21 +3,15 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from opvm.building.outcome import SkippedFile
+from opvm.building.workshop import Workshop
 from opvm.calibration.rig_file import Calibration
-from opvm.crews.workshop import Workshop
 from opvm.dataset.settings import Settings
 from opvm.dataset.shelf import Shelf
 from opvm.dataset.writing import Writer
 from opvm.progress import Progress, silent
-
-
-@dataclass(frozen=True)
-class SkippedFile:
-    path: Path
-    reason: str
 
 
 @dataclass

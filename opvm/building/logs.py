@@ -21,10 +21,9 @@ _SUBTITLES = {".srt", ".ass"}
 
 def whole_flight_logs(job: Job, flight: Flight, options: VideoOptions) -> list[Track]:
     """Those beside the videos, unless the user gave one. A table or a binary file that is no log is passed over."""
+    folders = set() if options.log else {flight.root, *(path.parent for path in flight.videos)}
     tracks = []
-    for path in sorted(
-        {path for folder in flight.video_folders for path in folder.iterdir()} if not options.log else ()
-    ):
+    for path in sorted({path for folder in folders for path in folder.iterdir()}):
         if path.suffix.lower() in LOG_SUFFIXES - _SUBTITLES and not path.name.startswith("."):
             try:
                 tracks.append(read_track(path))

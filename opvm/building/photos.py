@@ -10,10 +10,9 @@ from opvm.building.job import Job
 from opvm.building.registering import plan, unreadable
 from opvm.building.rigs import aircraft_name
 from opvm.building.storing import store_all, store_distinct
+from opvm.building.workshop import workshop_of
 from opvm.crews.crew import Crew
-from opvm.crews.workshop import Workshop
 from opvm.dataset import layout
-from opvm.dataset.holding import scratch
 from opvm.dataset.settings import Settings
 from opvm.dataset.sources import Seen, as_text, relative_to_source, see_files
 from opvm.dataset.writing import Writer
@@ -40,9 +39,8 @@ def add_photo_pairs(
     """Register photos into a source that the manifest has. Gives each pair's id, new or not."""
     seen = see_files(writer, [path for pair in pairs for path in (pair.rgb, pair.ir)], progress)
     settings = writer.manifest.settings or Settings()
-    with scratch(writer) as folder:
-        job = Job(writer, Workshop(folder, Crew()).within(settings), settings, progress)
-        return add_photos(job, source, source, pairs, seen, curate=curate)
+    job = Job(writer, workshop_of(writer, Crew(), settings), settings, progress)
+    return add_photos(job, source, source, pairs, seen, curate=curate)
 
 
 def add_photos(

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,18 +80,16 @@ def content_of(recording: Recording, seen: Mapping[Path, Seen]) -> str:
 
 @contextmanager
 def open_recordings(job: Job, flight: Flight) -> Iterator[tuple[list[Recording], list[LeftOut]]]:
-    """Opening reads each file through, so it is a stage of its own."""
-    beside = sorted(path for folder in flight.video_folders for path in folder.iterdir() if path.is_file())
-    shop = job.workshop.within("open", [(path, path.stat().st_mtime_ns) for path in beside])
-    recordings, left_out = shop.once(
-        partial(_opened, replace(flight, photos=[], left_out=[])),
-        still_holds=lambda opened: all(one.kind != "unreadable" for one in opened[1]),
-    )
+    """Opening reads each file through, so it is a stage of its own, and is run once for a flight."""
+    if flight.opened is None:
+        shop, footage_alone = job.workshop, replace(flight, photos=[], left_out=[])
+        (flight.opened,) = shop.crew.each(_opened, [footage_alone], is_long=True, needs=shop.sources)
+    recordings, left_out = flight.opened
     with ExitStack() as stack:
         for recording in recordings:
             stack.enter_context(closing(recording.rgb.footage))
             stack.enter_context(closing(recording.ir.footage))
-        yield recordings, left_out
+        yield recordings, list(left_out)
 
 
 def _opened(flight: Flight) -> tuple[list[Recording], list[LeftOut]]:

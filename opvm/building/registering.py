@@ -10,7 +10,8 @@ import numpy as np
 
 from opvm.arrays import Size
 from opvm.building.captures import Cameras, Capture, Frames
-from opvm.building.job import Job, SkippedFile
+from opvm.building.job import Job
+from opvm.building.outcome import SkippedFile
 from opvm.building.rigs import Lender, RigStore
 from opvm.dataset.geometry import geometry_columns
 from opvm.errors import BadFileError
@@ -49,7 +50,7 @@ def plan(job: Job, source: str, captures: Sequence[Capture]) -> list[Planned]:
     def measurer(attempts: Sequence[Attempt]) -> Iterator[Measurement | None]:
         items = [(attempt, captures[attempt.index].frames, captures[attempt.index].cameras) for attempt in attempts]
         results = shop.within(next(batches), [attempt.index for attempt in attempts]).each(
-            partial(_measure, rigs.lender), items, still_holds=lambda result: not isinstance(result, BadFileError)
+            partial(_measure, rigs.lender), items, holds=lambda result: not isinstance(result, BadFileError)
         )
         for (attempt, _, cameras), result in zip(items, results, strict=True):
             if isinstance(result, BadFileError):

@@ -11,7 +11,7 @@ from opvm.arrays import Pixels
 from opvm.building.job import Job
 from opvm.building.registering import Planned, unreadable
 from opvm.building.stretches import Stretch, glance_of, join_seams, stretches
-from opvm.crews.workshop import Workshop
+from opvm.building.workshop import Workshop
 from opvm.curation.glances import Glance
 from opvm.curation.selecting import Outcome, select
 from opvm.dataset.holding import hold_originals
@@ -46,7 +46,7 @@ class _Stored:
 def store_all(job: Job, planned: Sequence[Planned]) -> list[_Row]:
     """Write every capture that registered, and a preview of the others. Returns their rows, in order."""
     stage = partial(_store, job.shelf, job.settings)
-    stored = _workshop(job, "store", planned).each(stage, planned, still_holds=partial(_is_on, job.shelf))
+    stored = _workshop(job, "store", planned).each(stage, planned, holds=partial(_is_on, job.shelf))
     return [_row_of(job, one) for one in counting(stored, "Writing", len(planned), job.progress)]
 
 
@@ -57,7 +57,7 @@ def store_distinct(job: Job, planned: Sequence[Planned]) -> list[_Row]:
         partial(_store_stretch, job.shelf, job.settings),
         parts,
         is_long=True,
-        still_holds=lambda result: all(_is_on(job.shelf, one) for one in result[0]),
+        holds=lambda result: all(_is_on(job.shelf, one) for one in result[0]),
     )
     rows: dict[str, _Row] = {}
     kept = []

@@ -76,12 +76,12 @@ def sample(
     frames = {id_: VideoFrames(rgb, moments[id_].rgb_frame, ir, moments[id_].ir_frame, shop.folder) for id_ in wanted}
     parts = stretches(list(frames.items()))
 
-    def still_holds(one: _Chosen) -> bool:
+    def holds(one: _Chosen) -> bool:
         is_whole = not any("skipped" in columns for columns in one.columns.values())
         return is_whole and all(_preview_file(shop.folder, pair_id).is_file() for pair_id in one.dropped)
 
     stage = partial(_choose, shop.folder, job.settings.min_new_view, spool_bytes // max(len(parts), 1))
-    results = shop.each(stage, parts, is_long=True, still_holds=still_holds)
+    results = shop.each(stage, parts, is_long=True, holds=holds)
     chosen = list(counting(results, "Choosing frames", len(parts), job.progress))
     for one in chosen:
         for pair_id, columns in one.columns.items():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from opvm.cli.output import counted, first_few
 
 if TYPE_CHECKING:
-    from opvm.building.summary import BuildResult
+    from opvm.building.outcome import BuildResult
 
 _HEADINGS = {"review": "For review", "duplicate": "Duplicates", "low_quality": "Low quality", "rejected": "Rejected"}
 

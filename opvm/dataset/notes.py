@@ -46,15 +46,14 @@ class Notes:
         data = self._earlier.get(key_of(key).encode())
         return unpack(data) if data else None
 
-    def put(self, key: object, value: object) -> None:
-        self._append(key_of(key).encode(), pack(value))
+    def put(self, key: object, value: Value) -> Value:
+        """Gives the value as it reads from the file, so that a resumed run computes with the same bits."""
+        self._append(key_of(key).encode(), data := pack(value))
+        same: Value = unpack(data)
+        return same
 
     def once(self, key: object, work: Callable[[], Value]) -> Value:
-        """A fresh value comes back as it reads from the file too, so that a resumed run computes with the same bits."""
-        name = key_of(key).encode()
-        if (data := self._earlier.get(name)) is None:
-            self._append(name, data := pack(work()))
-        value: Value = unpack(data)
+        value: Value = self.get(key) if key in self else self.put(key, work())
         return value
 
     def close(self) -> None:
@@ -75,12 +74,12 @@ class Notebook:
 
     def __init__(self, dataset: Path, task: object) -> None:
         self._cache = dataset / layout.CACHE
-        self._own = self._cache / f"work-{key_of(task)}"
+        self.folder = self._cache / f"work-{key_of(task)}"
         self._open: dict[Path, Notes] = {}
 
     def notes(self, subject: str, *conditions: object) -> Notes:
         """`conditions` are what all of their values depend on."""
-        return self._opened(self._own / f"{subject}-{key_of(program_fingerprint(), conditions)}")
+        return self._opened(self.folder / f"{subject}-{key_of(program_fingerprint(), conditions)}")
 
     def lasting_notes(self, subject: str, *conditions: object) -> Notes:
         """These serve any task, and stay until they are asked for under other conditions."""
@@ -96,7 +95,7 @@ class Notebook:
 
     def clear(self) -> None:
         self.close()
-        shutil.rmtree(self._own, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
         with suppress(OSError):
             self._cache.rmdir()
 

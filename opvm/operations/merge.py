@@ -53,22 +53,27 @@ def merge(
                 progress=progress,
             )
             writer.commit()
-        return merged, replace(merged, held=[], read=[replace(one, replaced=0) for one in merged.read])
+        return merged, merged_again(merged)
 
     places = [os.fspath(place) for place in (given.values() if isinstance(given, Mapping) else given)]
     names = list(given) if isinstance(given, Mapping) else None
     options = places, names, quorum, classes and os.fspath(classes), drawn_on, view, list(sources)
-    return unless_unchanged(Path(dataset), "merge", options, work, inputs=lambda: _inputs(places, classes))
+    return unless_unchanged(Path(dataset), "merge", options, work, inputs=lambda: label_inputs(places, classes))
 
 
-def _inputs(places: list[str], classes: Place | None) -> Iterator[Watched]:
+def merged_again(merged: Merged) -> Merged:
+    """What the same merge would report if run again at once."""
+    return replace(merged, held=[], read=[replace(one, replaced=0) for one in merged.read])
+
+
+def label_inputs(places: list[str], classes: Place | None) -> Iterator[Watched]:
     from opvm.annotating.batches import SLIP_NAME
     from opvm.dataset.layout import MANIFEST
     from opvm.labels.class_lists import CLASS_LIST_NAMES
     from opvm.shipped import shipped_folder
 
     for text in filter(None, (reading for place in places for reading in (place, place.partition("=")[2]))):
-        path = Path(text).expanduser().absolute()
+        path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111  `~bob=labels` names no home folder
         yield Watched(path)
         for above in path.parents[:3]:  # a class list or a slip may lie there, unless it is a dataset's own
             yield Watched(above, deep=False, endings=(*CLASS_LIST_NAMES, SLIP_NAME, MANIFEST))

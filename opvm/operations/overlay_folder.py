@@ -12,7 +12,7 @@ import numpy as np
 
 from opvm.adapters.destination import filling
 from opvm.building.captures import PhotoFrames
-from opvm.building.job import SkippedFile
+from opvm.building.outcome import SkippedFile
 from opvm.dataset.layout import safe_name
 from opvm.errors import BadFileError, OpvmError
 from opvm.flights.pairing import PhotoPair, pair_paths
