@@ -28,7 +28,7 @@ from opvm.labels.class_maps import read_class_map
 from opvm.labels.files import parse_json
 from opvm.registration.check_points import read_check_points
 
-_LIBTIFF_LINES = 9  # in all, from the three decodings of one picture
+_LIBTIFF_LINES = 20  # in all, from the three decodings of one picture
 
 
 class Target(NamedTuple):
