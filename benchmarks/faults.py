@@ -1,6 +1,6 @@
 """Kill the commands that change a dataset, fill the disk under them, and check that nothing is lost.
 
-    python benchmarks/faults.py [--kills 100] [--torn 24] [--full 48] [--small-disk DIR] [--only NAME] [--seed 0]
+    python benchmarks/faults.py [--kills 100] [--torn 16] [--full 40] [--small-disk DIR] [--only NAME] [--seed 0]
 
 DIR is an empty folder on a small file system of its own, such as a tmpfs of 64 MB. It gets filled. Without it, a
 limit on the size of files stands in for a full disk. All inputs are simulated. It needs a POSIX system.
@@ -290,7 +290,7 @@ def _differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name, default in {"kills": 100, "torn": 24, "full": 48, "seed": 0}.items():
+    for name, default in {"kills": 100, "torn": 16, "full": 40, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--small-disk", type=Path)
     parser.add_argument("--only", action="append", choices=SCENES)

@@ -18,7 +18,7 @@ from opvm.adapters.pictures import Converted, Picture
 from opvm.arrays import Pixels, Size
 from opvm.dataset import layout
 from opvm.dataset.sources import Seen, as_text
-from opvm.dataset.stamps import stamp_of
+from opvm.dataset.stamps import Stamp, stamp, stamp_of
 from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError
 from opvm.flights.content import file_digest, pair_content
@@ -47,6 +47,7 @@ class Taken:
     ir_size_wh: Size = (0, 0)
     orientations: tuple[int, int] = (1, 1)
     levels: Levels | None = None
+    stamps: list[Stamp] = field(default_factory=list)  # of the files, as they were read
 
 
 class Intake:
@@ -117,18 +118,19 @@ class Intake:
 
     def _take(self, pair: OfferedPair) -> Taken:
         stop_if_abandoned()
-        stamps = [stamp_of(path, by_content_time=self._link) for path in (pair.rgb, pair.ir)]
-        key = pair.name, pair.folder, str(pair.rgb), str(pair.ir), stamps
-        if self._notes and (noted := self._recall(key)):
+        files = pair.rgb, pair.ir
+        stamps = (stamp_of(path, by_content_time=self._link) for path in files)
+        if self._notes and (noted := self._recall(_key(pair, stamps))):
             row, seen, sizes, levels = noted
             if row["id"] not in self._stored and row["content"] not in self._renamed:
-                by_path = {path: Seen(*its) for path, its in zip((pair.rgb, pair.ir), seen, strict=True)}
+                by_path = {path: Seen(*its) for path, its in zip(files, seen, strict=True)}
                 rgb_size, ir_size, orientations = map(tuple, sizes)
                 return Taken(pair, row["id"], row, by_path, {}, rgb_size, ir_size, orientations, levels)
         taken = self._take_anew(pair)
         if (row := taken.row) and not taken.faults:
-            seen = [[*vars(taken.seen[path]).values()] for path in (pair.rgb, pair.ir)]
+            seen = [[*vars(taken.seen[path]).values()] for path in files]
             sizes = [*map(list, (taken.rgb_size_wh, taken.ir_size_wh, taken.orientations))]
+            key = _key(pair, taken.stamps)
             self._note(key, (row[name] for name in _FILE_COLUMNS if name in row), [row, seen, sizes, taken.levels])
         return taken
 
@@ -139,6 +141,7 @@ class Intake:
             try:
                 originals.append(pictures.read_original(path))
                 taken.seen[path] = originals[-1].seen
+                taken.stamps.append(stamp(originals[-1].stat, by_content_time=self._link))
             except BadFileError as error:
                 fault = fault or error
         digests = [as_text(pair.folder), name] if fault else [original.seen.digest for original in originals]
@@ -217,6 +220,10 @@ class Intake:
             digest = original.seen.digest
         self._written[path] = digest
         return path
+
+
+def _key(pair: OfferedPair, stamps: Iterable[Stamp]) -> object:
+    return pair.name, pair.folder, str(pair.rgb), str(pair.ir), *stamps
 
 
 def _stretched(values: Pixels, levels: Levels, row: dict[str, Any]) -> Converted:

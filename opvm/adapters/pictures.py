@@ -33,6 +33,7 @@ class Original:
     path: Path
     data: bytes
     seen: Seen
+    stat: os.stat_result
 
 
 @dataclass(slots=True)
@@ -58,7 +59,7 @@ def read_original(path: Path) -> Original:
         stat = os.fstat(stream.fileno())
         limits.PICTURE_BYTES.check(stat.st_size, path)
         data = stream.readall()
-    return Original(path, data, Seen(digest_as_file(path, data), stat.st_size, stat.st_mtime_ns))
+    return Original(path, data, Seen(digest_as_file(path, data), stat.st_size, stat.st_mtime_ns), stat)
 
 
 def digest_as_file(path: Path, data: bytes | memoryview) -> str:

@@ -26,6 +26,7 @@ class Stop:
 
     def listen(self) -> None:
         """For the program's own process, before it starts a thread."""
+        atexit.register(self._at_exit)  # registered first, it runs last
         if hasattr(os, "fork"):
             with suppress(OSError):  # no process to spare
                 self._post_sentinel()
@@ -48,11 +49,16 @@ class Stop:
         timer.start()
         raise KeyboardInterrupt
 
-    def _end(self) -> None:
-        from multiprocessing import active_children
+    def _at_exit(self) -> None:
+        """Unloading torch can take seconds, and no timer runs meanwhile."""
+        if self.status and self._is_said.locked():
+            self._end()
+        self._dismiss_sentinel()
 
+    def _end(self) -> None:
         try:
-            for worker in active_children():
+            processes = sys.modules.get("multiprocessing.process")  # an import could wait for the stuck main thread
+            for worker in processes.active_children() if processes else ():
                 worker.kill()
                 worker.join()
             self.say_once()
@@ -73,7 +79,6 @@ class Stop:
         os.set_blocking(our_end, False)
         signal.set_wakeup_fd(our_end, warn_on_full_buffer=False)  # each signal's number is written there at once
         self._sentinel = sentinel, our_end
-        atexit.register(self._dismiss_sentinel)
         os.register_at_fork(after_in_child=self._leave_to_parent)
 
     def _dismiss_sentinel(self) -> None:
