@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from opvm.detection import build_model, detection_loss
+from opvm.detection.kernels.blocks import accelerate
 from opvm.detection.loss import Targets
 from opvm.detection.transfer import from_yolov8, transfer
 
@@ -42,6 +43,7 @@ def parity(classes=3, batch=2, side=160):
         score_gap = (output.class_logits - expected[..., 4:].logit()).abs().max()
         bboxes = torch.cat([corners + sizes / 2, sizes], 1) / side
         their_loss = theirs.train().loss({"img": pictures, "batch_idx": images, "cls": labels, "bboxes": bboxes})[0]
+        accelerate(ours.placed_on(torch.device("cpu")))  # as in training
         our_loss = detection_loss(ours.train()(pictures, pictures[:, :1]), targets) * batch
         first, second = (
             torch.autograd.grad(loss.sum(), next(model.parameters()))[0]

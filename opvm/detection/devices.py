@@ -42,6 +42,7 @@ def repeating_steps(device: torch.device) -> Iterator[None]:
     """Settings of the whole process, for work that needs tensors of the same shapes again and again."""
     with ExitStack() as undo:
         if device.type == "cuda":
+            undo.enter_context(torch.cuda.device(device))  # pinned memory and autocast go by the current one
             undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
             torch.backends.cudnn.benchmark = True
         elif device.type == "cpu" and platform.libc_ver()[0] == "glibc":

@@ -1,6 +1,7 @@
 """The batches of a run, or one process's share of them. Every random draw follows from the seed and the epoch."""
 
 import math
+import sys
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
@@ -55,6 +56,7 @@ def batches(
         batch_size=None,
         sampler=(step for epoch in range(first_epoch, recipe.epochs) for step in plan(len(pairs), recipe, epoch, team)),
         num_workers=workers,
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,  # which shares the cache
         collate_fn=_unchanged,
         pin_memory=is_cuda,
         worker_init_fn=_use_one_thread,

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 
@@ -31,8 +32,7 @@ class Learner:
     def __init__(self, model: Detector, recipe: TrainingRecipe, steps_an_epoch: int, team: Team) -> None:
         device = team.device
         self.model, self.recipe, self.team = model.placed_on(device), recipe, team
-        # It starts by giving every process the leader's weights.
-        self._shared = DistributedDataParallel(model) if team.size > 1 else None
+        self._shared = _shared(model) if team.size > 1 else None
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         accelerate(model)
         self._steps_an_epoch, steps = steps_an_epoch, steps_an_epoch * recipe.epochs
@@ -121,6 +121,13 @@ class Learner:
         self._optimiser.zero_grad()
         self._updates += 1
         torch._foreach_lerp_(self._averaged, self._own, 1 - 0.9999 * (1 - math.exp(-self._updates / 2000)))
+
+
+def _shared(model: Detector) -> DistributedDataParallel:
+    """It starts by giving every process the leader's weights."""
+    # Those of 1x1 filters differ only along axes of length 1, so their values lie in the same order.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+    return DistributedDataParallel(model)
 
 
 def _optimiser(model: Detector, recipe: TrainingRecipe) -> torch.optim.Optimizer:

@@ -1,8 +1,10 @@
+import os
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from opvm.dataset.writing import writing
 from opvm.simulation.detection_set import write_detection_set
@@ -10,6 +12,15 @@ from opvm.simulation.detection_set import write_detection_set
 # Without the extra `train`, only the test of the message about it runs.
 if not find_spec("torch"):
     collect_ignore = [path.name for path in Path(__file__).parent.glob("test_*.py") if path.stem != "test_extra"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread():
+    """The tensors here are small, and torch's threads spin while they wait for cores that other tests use."""
+    if find_spec("torch"):
+        import torch
+
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
@@ -31,11 +42,14 @@ def tiny(tmp_path):
 
 @pytest.fixture(scope="session")
 def learned(shapes, tmp_path_factory):
-    """A run that finds the shapes."""
+    """A run that finds the shapes. The first of xdist's workers to need it trains it, and each gets a copy."""
     from opvm.detection import train
 
-    run = tmp_path_factory.mktemp("runs") / "dual"
-    return train(shapes, run, model="dual-n", epochs=14, imgsz=64, batch=8, device="cpu").run
+    common = tmp_path_factory.getbasetemp().parent if "PYTEST_XDIST_WORKER" in os.environ else shapes.parent
+    with FileLock(common / "learning.lock"):
+        options = {"epochs": 14, "imgsz": 64, "batch": 8, "precision": "float32"}
+        train(shapes, common / "learned", model="dual-n", device="cpu", resume=True, **options)
+        return shutil.copytree(common / "learned", tmp_path_factory.mktemp("runs") / "dual")
 
 
 @pytest.fixture

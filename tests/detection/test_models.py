@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn import functional
@@ -5,13 +7,20 @@ from torch.nn import functional
 from opvm import OpvmError
 from opvm.detection import build_model, detection_loss, list_models
 from opvm.detection.loss import Targets
-from opvm.detection.models.catalogue import CATALOGUE, find_entry
+from opvm.detection.models.catalogue import CATALOGUE, Dap, find_entry
+from opvm.detection.models.detector import Detector
 from opvm.detection.models.spectral import SpectralEnhancement, amplitude_and_phase
 
-# The paper-sized rows differ from these only in width and depth.
-VARIANTS = [
-    name if entry.design.scale in "ns" else f"{name}-n" for name, entry in CATALOGUE.items() if name[-2:] != "-l"
-]
+
+def smallest(design):
+    """The rows that this makes alike differ only in width and depth."""
+    fusion = design.fusion
+    if isinstance(fusion, Dap):
+        fusion = replace(fusion, layers=min(fusion.layers, 1))
+    return replace(design, scale="n", fusion=fusion)
+
+
+VARIANTS = {smallest(entry.design): name for name, entry in reversed(CATALOGUE.items())}
 BOXES = Targets(
     torch.tensor([0, 1]), torch.tensor([0, 1]), torch.tensor([[8.0, 6, 40, 50], [50, 9, 90, 30]]), torch.ones(2, 2) > 0
 )
@@ -47,9 +56,9 @@ def test_names_take_a_scale_and_unknown_ones_are_listed():
         build_model("dap-q", 2)
 
 
-@pytest.mark.parametrize("name", dict.fromkeys(VARIANTS))
-def test_every_parameter_gets_a_finite_gradient_and_the_right_inputs_count(name):
-    model = build_model(name, 2)
+@pytest.mark.parametrize(("design", "name"), VARIANTS.items(), ids=VARIANTS.values())
+def test_every_parameter_gets_a_finite_gradient_and_the_right_inputs_count(design, name):
+    model = Detector(design, 2)
     rgb, ir = torch.rand(2, 3, 64, 96, requires_grad=True), torch.rand(2, 1, 64, 96, requires_grad=True)
     for pictures, targets in (((rgb, ir), BOXES), ((0 * rgb.detach(), 0 * ir.detach()), NO_BOXES)):
         model.zero_grad()

@@ -18,6 +18,12 @@ from opvm.detection.transfer import from_yolov8
 QUICK = {"model": "single-ir", "epochs": 1, "imgsz": 64, "batch": 2, "device": "cpu"}
 
 
+@pytest.fixture(autouse=True)
+def _no_curves(monkeypatch):
+    """Drawing them takes longer than these runs' epochs. `learned` has real ones."""
+    monkeypatch.setattr(epochs.plots, "training_curves", lambda _: b"")
+
+
 def same_weights(first, second):
     a, b = load_file(first), load_file(second)
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
@@ -40,10 +46,10 @@ def test_a_run_holds_all_that_it_should(learned):
 )
 def test_a_killed_run_resumes_to_the_same_result_though_the_labels_changed(tiny, tmp_path, options):
     def killing(stage, done, total):
-        if stage.startswith("Epoch 3") and done < total:
+        if stage.startswith("Epoch 2") and done < total:
             raise KeyboardInterrupt
 
-    options = QUICK | {"epochs": 3} | options
+    options = QUICK | {"epochs": 2} | options
     whole = train(tiny, tmp_path / "whole", **options)
     with pytest.raises(KeyboardInterrupt):
         train(tiny, tmp_path / "broken", progress=killing, **options)

@@ -1,12 +1,14 @@
 """A model's convolution blocks, sent through the kernels where these suit them."""
 
 import sys
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn import functional
 
 from opvm.detection.kernels import direct, normalising, winograd
 from opvm.detection.kernels.lanes import LANES
@@ -34,11 +36,11 @@ def accelerate(model: nn.Module) -> None:
                 block.shortcut = _learning if isinstance(block.bn, nn.BatchNorm2d) else _Folded(block.conv)
 
 
-def _learning(block: ConvBlock, x: Tensor) -> Tensor | None:
+def _learning(block: ConvBlock, x: Tensor, coarse: Tensor | None) -> Tensor | None:
     conv, norm = block.conv, block.bn
-    if not (block.training and _is_worth_it(conv, x)):
+    if not (block.training and _is_worth_it(conv, x, coarse)):
         return None
-    y = conv(x) if conv.in_channels % LANES else _Convolution.apply(x, conv.weight, conv)  # type: ignore[no-untyped-call]
+    y = _convolved(_by_onednn if conv.in_channels % LANES else _Convolution.apply, x, coarse, conv)
     z: Tensor = _NormalisedSilu.apply(y, norm.weight, norm.bias, norm)  # type: ignore[no-untyped-call]
     return z
 
@@ -51,21 +53,34 @@ class _Folded:
     def _filters(self) -> Tensor:
         return winograd.transformed(self._conv.weight)
 
-    def __call__(self, _: ConvBlock, x: Tensor) -> Tensor | None:
+    def __call__(self, _: ConvBlock, x: Tensor, coarse: Tensor | None) -> Tensor | None:
         conv = self._conv
-        if conv.bias is None or not _is_worth_it(conv, x):
+        if conv.bias is None or not _is_worth_it(conv, x, coarse):
             return None
         if _suits_winograd(conv, x):
             y = winograd.convolve(cells(x), self._filters)
         else:
-            y = cells(_by_onednn(x, conv.weight, conv)).contiguous()
-        normalising.activate(y.flatten(0, 2), self._ones, conv.bias, y.flatten(0, 2))
+            y = cells(_convolved(_by_onednn, x, coarse, conv)).contiguous()
+        rows = y.view(-1, conv.out_channels)
+        normalising.activate(rows, self._ones, conv.bias, rows)
         return _map(y)
 
 
-def _is_worth_it(conv: nn.Conv2d, x: Tensor) -> bool:
-    is_plain = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return is_plain and x.shape[1] == conv.in_channels and x[:, 0].numel() >= _LEAST_CELLS * conv.stride[0] ** 2
+def _convolved(convolve: Callable[..., Tensor], x: Tensor, coarse: Tensor | None, conv: nn.Conv2d) -> Tensor:
+    """1x1 filters give the same before a map is enlarged as after, for a quarter of the work."""
+    if coarse is None:
+        return convolve(x, conv.weight, conv)
+    small = convolve(coarse, conv.weight[:, : coarse.shape[1]], conv)
+    return convolve(x, conv.weight[:, coarse.shape[1] :], conv) + functional.interpolate(small, scale_factor=2)
+
+
+def _is_worth_it(conv: nn.Conv2d, x: Tensor, coarse: Tensor | None) -> bool:
+    """The kernels check no index, so a shape that is not the block's is left to torch, which refuses it."""
+    joined = 0 if coarse is None else coarse.shape[1]
+    fits = x.ndim == 4 and joined + x.shape[1] == conv.in_channels
+    fits &= not joined or (joined % LANES == 0 and conv.kernel_size == (1, 1))
+    is_plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return fits and is_plain and x.numel() >= _LEAST_CELLS * x.shape[1] * conv.stride[0] ** 2
 
 
 def _suits_winograd(conv: nn.Conv2d, x: Tensor) -> bool:

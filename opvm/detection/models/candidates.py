@@ -26,7 +26,8 @@ def candidates(head: Head, maps: Sequence[Tensor], confidence: float) -> Candida
         scores = classes(x).permute(0, 2, 3, 1).sigmoid()
         places = (scores.amax(-1) > confidence).nonzero()
         images, rows, columns = places.T
-        if len(places) * _CELLS_FOR_A_PATCH < scores.shape[:3].numel():
+        # cuDNN would plan anew for each number of patches.
+        if x.is_cpu and len(places) * _CELLS_FOR_A_PATCH < scores.shape[:3].numel():
             logits = _in_patches(sides, x, images, rows, columns)
         else:
             logits = sides(x).permute(0, 2, 3, 1)[images, rows, columns]

@@ -41,11 +41,14 @@ class ConvBlock(nn.Sequential):
         self.bn = nn.BatchNorm2d(outputs, eps=1e-3, momentum=NORM_MOMENTUM)
         self.activation = nn.SiLU()
         # A faster way to the same result, which gives None for an input that it does not suit.
-        self.shortcut: Callable[[ConvBlock, Tensor], Tensor | None] | None = None
+        self.shortcut: Callable[[ConvBlock, Tensor, Tensor | None], Tensor | None] | None = None
 
-    def forward(self, x: Tensor) -> Tensor:
-        if self.shortcut and (result := self.shortcut(self, x)) is not None:
+    def forward(self, x: Tensor, coarse: Tensor | None = None) -> Tensor:
+        """`coarse` is a map of half the size. It is enlarged, and its channels go before those of `x`."""
+        if self.shortcut and (result := self.shortcut(self, x, coarse)) is not None:
             return result
+        if coarse is not None:
+            x = torch.cat([functional.interpolate(coarse, scale_factor=2), x], 1)
         activated: Tensor = self.activation(self.bn(self.conv(x)))
         return activated
 
@@ -60,8 +63,8 @@ class C2f(nn.Module):
         )
         self.leave = ConvBlock((repeats + 2) * half, outputs)
 
-    def forward(self, x: Tensor) -> Tensor:
-        pieces = list(self.enter(x).chunk(2, 1))
+    def forward(self, x: Tensor, coarse: Tensor | None = None) -> Tensor:
+        pieces = list(self.enter(x, coarse).chunk(2, 1))
         for bottleneck in self.chain:
             change = bottleneck(pieces[-1])
             pieces.append(pieces[-1] + change if self.skips else change)
@@ -108,8 +111,8 @@ class Neck(nn.Module):
         self.down4, self.n5 = ConvBlock(c4, c4, 3, 2), C2f(c4 + c5, c5, repeats)
 
     def forward(self, p3: Tensor, p4: Tensor, p5: Tensor) -> list[Tensor]:
-        top = self.top(torch.cat([functional.interpolate(p5, scale_factor=2), p4], 1))
-        n3 = self.n3(torch.cat([functional.interpolate(top, scale_factor=2), p3], 1))
+        top = self.top(p4, p5)
+        n3 = self.n3(p3, top)
         n4 = self.n4(torch.cat([self.down3(n3), top], 1))
         return [n3, n4, self.n5(torch.cat([self.down4(n4), p5], 1))]
 
