@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from opvm.arrays import Floats, Pixels
+from opvm.imaging.resizing import halved
 
 Light = Literal["day", "night"]
 
@@ -105,10 +106,8 @@ def shrunk(picture: Pixels, side: int) -> Pixels:
     height, width = picture.shape[:2]
     scale = min(side / max(width, height), 1)
     size_wh = max(round(width * scale), 1), max(round(height * scale), 1)
-    # Averaging areas is quick only by halves.
     while picture.shape[1] >= 2 * size_wh[0] and picture.shape[0] >= 2 * size_wh[1]:
-        height, width = picture.shape[0] // 2, picture.shape[1] // 2
-        picture = cv2.resize(picture[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+        picture = halved(picture)
     return cv2.resize(picture, size_wh, interpolation=cv2.INTER_LINEAR)
 
 

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-import cv2
 import numpy as np
 
 from opvm.arrays import Floats, Indices, Pixels, Size
@@ -95,11 +94,3 @@ class Footage(ABC):
 
 def nearest_in(rising: Floats, values: Floats) -> Indices:
     return np.searchsorted((rising[1:] + rising[:-1]) / 2, values)
-
-
-def halved_to(picture: Pixels, side: int) -> Pixels:
-    """Halved until its longer side is under twice `side`. Averaging areas is quick only by halves."""
-    while max(picture.shape[:2]) >= 2 * side:
-        height, width = picture.shape[0] // 2, picture.shape[1] // 2
-        picture = cv2.resize(picture[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
-    return picture

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from opvm.arrays import Floats, Pixels
-from opvm.flights.footage import halved_to
+from opvm.imaging.resizing import halved
 
 ACTIVITY_CELLS = (16, 12)
 _PATCH = (9, 9)
@@ -23,7 +23,10 @@ class Thumbnail:
 
     @classmethod
     def of(cls, picture: Pixels, side: int) -> "Thumbnail":
-        return cls(halved_to(picture, side).astype(np.float32))
+        """Its longer side is under twice `side`."""
+        while max(picture.shape[:2]) >= 2 * side:
+            picture = halved(picture)
+        return cls(picture.astype(np.float32))
 
     @cached_property
     def relief(self) -> Pixels:

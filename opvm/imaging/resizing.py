@@ -11,3 +11,9 @@ def resized(pixels: Pixels, size_wh: Size) -> Pixels:
         return pixels
     enlarging = cv2.INTER_CUBIC if pixels.itemsize == 1 else cv2.INTER_LINEAR
     return cv2.resize(pixels, size_wh, interpolation=cv2.INTER_AREA if size_wh[0] < pixels.shape[1] else enlarging)
+
+
+def halved(picture: Pixels) -> Pixels:
+    """Averaging areas is quick only by halves. An odd last row or column is left out."""
+    height, width = max(picture.shape[0] // 2, 1), max(picture.shape[1] // 2, 1)
+    return cv2.resize(picture[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from opvm.arrays import Complexes, Floats, Pixels, Size
+from opvm.imaging.resizing import halved
 from opvm.registration.fields import orientation_field, pooled
 from opvm.registration.transform import HALF_PIXEL, Transform, dense_map
 
@@ -23,10 +24,7 @@ class Pyramid:
 
     def __getitem__(self, level: int) -> Pixels:
         while len(self._levels) <= level:
-            last = self._levels[-1]
-            height, width = max(last.shape[0] // 2, 1), max(last.shape[1] // 2, 1)
-            even = last[: 2 * height, : 2 * width]
-            self._levels.append(cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA))
+            self._levels.append(halved(self._levels[-1]))
         return self._levels[level]
 
     @staticmethod
