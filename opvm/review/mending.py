@@ -24,6 +24,7 @@ from opvm.review.corrections import Measured, as_transform, measure
 from opvm.review.originals import originals
 from opvm.review.rows import Row, geometry_of
 from opvm.upkeep.moving import Pinned, move_image
+from opvm.upkeep.pictures import enlargement_of
 
 BOTH_PINNED = "Its boxes were drawn on both pictures, so neither may move. Accept it as it is, or reject it."
 MOVED_SINCE = "The pair was moved by someone else meanwhile. Look at it again."
@@ -47,7 +48,7 @@ def carry_out(writer: Writer, data: Dataset, pair: Row, decision: Decision, pinn
         measured = measure(grey, ir, mend.matrix)
         if decision.action == "mend" and measured and measured.is_firm and measured.unmended_px < measured.error_px:
             return {}, edit  # a neighbour whose own tie points say that it lies better as it is
-        columns, enlargement = _moved(writer, data, pair, mend, edit, pinned), enlargement_of(data, pair)
+        columns, enlargement = _moved(writer, data, pair, mend, edit, pinned), enlargement_of(pair)
     columns |= _findings(data, decision, measured, enlargement)
     edit.before = {name: pair[name].tolist() if hasattr(pair[name], "tolist") else pair[name] for name in columns}
     edit.after = geometry_of(pair | columns)
@@ -70,14 +71,6 @@ def take_back(writer: Writer, pair: Row, edit: Edit) -> Row:
     added = [pair[column] for column in (*_IMAGES, "radiometric_path") if edit.before.get(column, "") is None]
     writer.discard([path for path in (*edit.backups.values(), *added) if stored_file(writer.path, path).exists()])
     return edit.before
-
-
-def enlargement_of(data: Dataset, pair: Row) -> float:
-    """The pair's pixels to a thermal pixel."""
-    if pair["error_px"] and pair["error_output_px"]:
-        return float(pair["error_output_px"] / pair["error_px"])
-    framing = framing_of(pair, data.manifest)
-    return framing.enlargement if framing else float(pair["width"] / (pair["ir_width"] or pair["width"]))
 
 
 def _findings(data: Dataset, decision: Decision, measured: Measured | None, enlargement: float) -> Row:

@@ -138,11 +138,11 @@ def picture(
 def ties(data: Dataset, pair_id: str, matrix: Affine) -> Row:
     """The tie points under a correction, and what a mend of this pair may do."""
     from opvm.review.corrections import measure
-    from opvm.review.mending import enlargement_of
+    from opvm.upkeep.pictures import enlargement_of
 
     pair = row_of(data, pair_id)
     measured = measure(_pixels(data, pair, "rgb", grey=True), _pixels(data, pair, "ir", grey=True), matrix)
-    enlargement = enlargement_of(data, pair) if pair["rgb_path"] else staged(data, pair_id).framing.enlargement
+    enlargement = enlargement_of(pair) if pair["rgb_path"] else staged(data, pair_id).framing.enlargement
     return {"measured": measured and vars(measured), "enlargement": enlargement}
 
 

@@ -25,11 +25,10 @@ from opvm.registration.verdicts import ERROR_LIMIT_PX, Registration, register_wi
 from opvm.registration.views import Views
 from opvm.upkeep.moving import move_image, pinned_images
 from opvm.upkeep.outcomes import Alignment, PairAlignment
-from opvm.upkeep.pictures import in_shooting_order
+from opvm.upkeep.pictures import enlargement_of, in_shooting_order
 from opvm.upkeep.stored import stored_digest
 
 _WORTH_MOVING_PX = 0.5  # less than this is not worth resampling a picture for
-_SENSOR_SIDE = 640  # of most thermal cameras; public sets often enlarge their pictures
 _MENDED = "an earlier run mended it, so its offset is that run's estimate of the error"
 
 Row = Mapping[Any, Any]
@@ -45,7 +44,7 @@ def align_pairs(writer: Writer, fix: bool, progress: Progress) -> tuple[Alignmen
     if mended := _mends(writer, contents if fix else None, pinned).get(_MENDED):
         return (_summary(writer, mended),) * 2
     shots = [Shot(partial(_views, writer.path, pair), pair["source"], _as_stored) for pair in stored]
-    limits = [ERROR_LIMIT_PX * _enlargement(pair) for pair in stored]
+    limits = [ERROR_LIMIT_PX * enlargement_of(pair) for pair in stored]
     measurer = partial(_noted, writer.notebook.lasting_notes("offsets", contents), measurer_of(shots))
     results = register_with(measurer, limits, progress)
     settle = partial(_settled, writer, pinned, fix)
@@ -111,20 +110,10 @@ def _as_stored(views: Views) -> Rig:
     return lent_rig([_identity(views.ir_size_wh, views.rgb_size_wh)], [ERROR_LIMIT_PX], 0)
 
 
-def _enlargement(pair: Row) -> float:
-    """The pair's pixels to a thermal pixel. An import does not say, so its sensor is taken to be the usual one."""
-    if pd.notna(pair["verdict"]) and pair["error_px"] > 0:
-        return float(pair["error_output_px"] / pair["error_px"])
-    sensor_side: float = (
-        _SENSOR_SIDE if pd.isna(pair["ir_width"]) else min(max(pair["ir_width"], pair["ir_height"]), _SENSOR_SIDE)
-    )
-    return float(max(max(pair["width"], pair["height"]) / sensor_side, 1))
-
-
 def _settled(
     writer: Writer, pinned: Mapping[str, Any], fix: bool, pair: Row, result: Registration
 ) -> tuple[PairAlignment, dict[str, Any]]:
-    transform, enlargement = result.transform, _enlargement(pair)
+    transform, enlargement = result.transform, enlargement_of(pair)
     is_sure = result.verdict == "pass"
     if transform is None or result.verdict == "reject" or not (is_sure or result.tie_points):
         return PairAlignment(pair["id"], pair["source"], np.nan, np.nan, np.nan, False, False, result.reason), {}

@@ -1,9 +1,9 @@
 """Reading stored pairs no larger than a job needs, and the table of their thumbnails."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from opvm.progress import Progress
 from opvm.upkeep.stored import RESTORE, read_stored, stored_digest
 
 THUMBNAILS = "thumbnails"
-_USUAL_SIDE = 640
+_USUAL_SIDE = 640  # of a thermal sensor; public sets often enlarge their pictures
 
 
 class _Thumbnail(NamedTuple):
@@ -51,6 +51,14 @@ class StoredPair:
 
     def thumbnail(self, path: Path) -> Pixels:
         return thumbnail(self.grey(path, 4 * SIDE))
+
+
+def enlargement_of(pair: Mapping[Any, Any]) -> float:
+    """The pair's pixels to a thermal pixel. An import does not say, so its sensor is taken to be the usual one."""
+    if pd.notna(pair["verdict"]) and pd.notna(pair["error_px"]) and pair["error_px"] > 0:
+        return float(pair["error_output_px"] / pair["error_px"])
+    stated = _USUAL_SIDE if pd.isna(pair["ir_width"]) else max(pair["ir_width"], pair["ir_height"])
+    return float(max(max(pair["width"], pair["height"]) / min(stated, _USUAL_SIDE), 1))
 
 
 def stored_pairs(folder: Path, pairs: pd.DataFrame) -> list[StoredPair]:
