@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo install test lint
+.PHONY: demo install test test-wheel lint
 
 demo: install
 	$(BIN)/opvm demo
@@ -11,6 +11,9 @@ install: .venv/.run
 
 test: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
+
+test-wheel: .venv/.dev
+	tests/installed.sh tests/dataset
 
 lint: .venv/.dev
 	$(BIN)/ruff check
