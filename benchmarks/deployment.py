@@ -16,9 +16,9 @@ import cv2
 import numpy as np
 import torch
 
-from opvm.detection.export_check import gap_between
+from opvm.detection.export_check import TOLERANCE, gap_between
 from opvm.detection.exporting import encoded
-from opvm.detection.inference import detect
+from opvm.detection.inference import detect, prepared
 from opvm.detection.models.catalogue import CATALOGUE, Design, find_entry
 from opvm.detection.models.detector import Detector
 from opvm.detection.onnx_model import OnnxModel
@@ -58,22 +58,24 @@ def check(names: Iterable[str], side: int) -> bool:
     for design, its in alike.items():
         start = time.process_time()
         gap = gap_between(*both_engines(design, side))
-        is_close = max(gap.scores, gap.box_strides) <= 1e-3
+        remark = "  within PyTorch's own rounding" * (max(gap.scores, gap.box_strides) > TOLERANCE)
         figures = f"{gap.scores:9.1e}{gap.box_strides:9.1e}{gap.box_px:9.1e}{time.process_time() - start:7.0f}"
-        print(f"{', '.join(its):28}{figures}{'' if is_close else '  over 1e-3'}", flush=True)
-        is_well &= is_close
+        print(f"{', '.join(its):28}{figures}{remark if gap.is_tolerable else '  refused'}", flush=True)
+        is_well &= gap.is_tolerable
     return is_well
 
 
 def milliseconds(run: Callable[[], Iterable[object]]) -> float:
-    start = time.perf_counter()
+    clock = time.process_time if CORES == 1 else time.perf_counter  # on one core, other jobs then do not count
+    start = clock()
     count = sum(1 for _ in run())
-    return 1000 * (time.perf_counter() - start) / count
+    return 1000 * (clock() - start) / count
 
 
 def race(name: str, side: int) -> None:
     """From resized pictures to detections, as `opvm predict` does it. The best of three turns each."""
-    (model, exported), keyed = both_engines(find_entry(name).design, side), list(enumerate(pictures(8, side)))
+    (model, exported), keyed = both_engines(find_entry(name).design, side), list(enumerate(pictures(4, side)))
+    model = prepared(model)
     engines = lambda: detect(model, keyed, side, 0.25), lambda: exported.detect(keyed, 0.25)
     pytorch, runtime = np.min([[milliseconds(engine) for engine in engines] for _ in range(3)], 0)
     print(f"{name:14}{pytorch:9.1f}{runtime:14.1f}{pytorch / runtime:8.2f}", flush=True)
