@@ -1,5 +1,6 @@
-"""Training and inference speed: python benchmarks/training.py SAMPLES [epoch] [accuracy] [inference] [latency]
+"""Training and inference speed: python benchmarks/training.py SAMPLES PART...
 
+The parts are `epoch`, `inference` and `latency`, and `roads` and `shapes` for mAP.
 All but `latency` set `single-rgb` beside Ultralytics' YOLOv8n, so run them from an environment that has it
 (docs/detectors.md). Each measurement has a process of its own, and the two sides take turns.
 """
@@ -8,7 +9,6 @@ import argparse
 import os
 import resource
 import shutil
-import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -23,7 +23,7 @@ from learning import set_splits
 
 from opvm import Dataset
 from opvm.detection import build_model, evaluate, train
-from opvm.detection.checkpoints import load_model
+from opvm.detection.checkpoints import Card, Checkpoint, load_model, save_checkpoint
 from opvm.detection.devices import find_device
 from opvm.detection.engines import fitted
 from opvm.detection.inference import detect, prepared
@@ -33,6 +33,7 @@ from opvm.detection.suppression import DISPLAY_CONFIDENCE, Detections
 from opvm.detection.transfer import from_yolov8, transfer
 from opvm.operations.importing import import_dataset
 from opvm.parallel import CORES
+from opvm.simulation.detection_set import write_detection_set
 
 
 def apart(function, options, *arguments):
@@ -113,19 +114,28 @@ def their_detections(options, weights, paths, imgsz):
     return [Detections(boxes.xyxyn.astype(float), boxes.conf, boxes.cls.astype(np.int64)) for boxes in arrays]
 
 
-def accuracy(options, work):
+def scored(options, dataset, budget):
     """From scratch. The same code scores both sides' last weights on pairs that neither has seen."""
-    dataset = roadscene(options, work / "accuracy", {"train": 140, "val": 8, "test": 37})
-    data = Dataset.open(dataset)
-    test, budget = samples_by_split(data, data.classes)["test"], {"epochs": 20, "imgsz": 160, "batch": 8}
-    apart(our_training, options, dataset, work / "ours", budget)
-    scores = {"opvm": evaluate(work / "ours/last.safetensors", dataset, device=options.device, shift_pairs=0)}
-    apart(their_training, options, dataset, work / "theirs", budget | {"nbs": budget["batch"]})
+    data, ours, theirs = Dataset.open(dataset), dataset.with_suffix(".ours"), dataset.with_suffix(".theirs")
+    test = samples_by_split(data, data.classes)["test"]
+    apart(our_training, options, dataset, ours, budget)
+    scores = {"opvm": evaluate(ours / "last.safetensors", dataset, device=options.device, shift_pairs=0)}
+    # By default it accumulates 64 pairs, which leaves so short a run too few updates to learn anything.
+    apart(their_training, options, dataset, theirs, budget | {"nbs": budget["batch"]})
     paths = [dataset / sample.rgb_path for sample in test]
-    found = apart(their_detections, options, work / "theirs/weights/last.pt", paths, budget["imgsz"])
-    scores["Ultralytics, updating after every batch as opvm does"] = measure(test, found).overall
-    for name, its in scores.items():
-        print(f"{name}: mAP50 {its.map50:.3f}, mAP50:95 {its.map50_95:.3f} on {its.boxes} boxes", flush=True)
+    found = apart(their_detections, options, theirs / "weights/last.pt", paths, budget["imgsz"])
+    for name, its in (scores | {"Ultralytics": measure(test, found).overall}).items():
+        print(f"{dataset.name}, {name}: mAP50 {its.map50:.3f}, mAP50:95 {its.map50_95:.3f} on {its.boxes} boxes")
+
+
+def roads(options, work):
+    dataset = roadscene(options, work / "roads", {"train": 140, "val": 8, "test": 37})
+    scored(options, dataset, {"epochs": 20, "imgsz": 160, "batch": 8})
+
+
+def shapes(options, work):
+    dataset = write_detection_set(work / "shapes", {"train": 128, "val": 8, "test": 64}, side=96)
+    scored(options, dataset, {"epochs": 12, "imgsz": 96, "batch": 8})
 
 
 def timed(work, pictures):
@@ -159,8 +169,6 @@ def their_inference(options, weights, pictures):
 def same_weights(options, work):
     """Random ones, with the scores raised until about thirty cells of a picture pass, as with a trained model."""
     from ultralytics.nn.tasks import DetectionModel
-
-    from opvm.detection.checkpoints import Card, Checkpoint, save_checkpoint
 
     torch.manual_seed(0)
     theirs, ours = DetectionModel("yolov8n.yaml", nc=3, verbose=False), build_model("single-rgb", 3)
@@ -200,13 +208,13 @@ def one_latency(options, name):
     model = prepared(build_model(name, 6).placed_on(device))
     pairs = [fitted(picture, picture[..., 0], 640) for picture in sample_pictures(options, (640, 640))[:8]]
     spans = timed(lambda pixels: list(detect(model, [(0, pixels)], 640, DISPLAY_CONFIDENCE)), pairs)
-    milliseconds = statistics.median(elapsed for elapsed, _ in spans)
+    milliseconds, of_cpu = np.median(spans, 0)
     if device.type == "cuda":
         memory = f"{torch.cuda.max_memory_allocated(device) >> 20} MiB on the {torch.cuda.get_device_name(device)}"
     else:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
         memory = f"{peak} MiB in the process, on the {torch.cpu.get_capabilities()['cpu_name']}"
-    return f"{name}: {milliseconds:.0f} ms a pair, {1000 / milliseconds:.1f} a second; at most {memory}"
+    return f"{name}: {milliseconds:.0f} ms a pair ({of_cpu:.0f} of CPU time); at most {memory}"
 
 
 def latency(options, _):
@@ -216,7 +224,7 @@ def latency(options, _):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (epoch, accuracy, inference, latency)}
+    parts = {part.__name__: part for part in (epoch, roads, shapes, inference, latency)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("samples", type=Path)
     parser.add_argument("parts", nargs="+", choices=parts)
