@@ -152,3 +152,8 @@ def _number(text: str, decimal_mark: str | None) -> float:
             text = text.replace(mark, "")
     text = text.replace(",", ".")
     return float(text) if _PLAIN.fullmatch(text) else math.nan
+
+
+def as_cell(value: object) -> object:
+    """For writing. A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

@@ -41,7 +41,7 @@ class TimedMoment(Moment):
     rgb_time_s: float
     ir_time_s: float
     is_readable: bool  # its thermal frame
-    is_unsure: bool  # the picture moves, and the offset is not known well enough for that
+    is_unsure: bool
     lag_px: complex  # see Capture
     lag_error_px: float
 
@@ -56,20 +56,14 @@ class Aligned:
 def align(job: Job, recording: Recording, options: VideoOptions) -> Aligned:
     """A stack is left at the frame rate that was found."""
     rgb, ir = recording.rgb.footage, recording.ir.footage
-    rates = []
-    if isinstance(ir, Stack):
-        rates = [options.ir_fps] if options.ir_fps else ir.likely_rates(rgb.duration_s)
-        ir.set_rate(rates[0])
+    rates = likely_rates(recording, options.ir_fps)
     tracing, stretches = job.workshop.within("trace", ir.path, rates), stretches_of(ir)
     stage = partial(_trace, ir, tracing.folder)
     results = tracing.each(stage, stretches, holds=lambda one: not one[1] and (tracing.folder / one[0]).is_file())
     traced = list(counting(results, "Reading thermal", len(stretches), job.progress))
 
     job.progress("Aligning the clocks", 0, 1)
-    start_s = rgb.times_s[0] - ir.times_s[0]
-    timing = Timing(recording.offset_s + start_s)
-    if options.offset_s is not None:
-        timing = Timing(float(options.offset_s + recording.sequel_shift_s + start_s), method="given", error_s=0)
+    timing = first_timing(recording, options.offset_s)
     files = [tracing.folder / name for name, _ in traced]
     aligning = job.workshop.within("align", rgb.path, ir.path, rates, timing, traced)
     aligned = aligning.once(partial(_align, rgb, ir, files, timing, rates, job.settings))
@@ -77,6 +71,36 @@ def align(job: Job, recording: Recording, options: VideoOptions) -> Aligned:
         ir.set_rate(aligned.ir_rate)
     job.progress("Aligning the clocks", 1, 1)
     return aligned
+
+
+def likely_rates(recording: Recording, given: float | None) -> list[float]:
+    """The frame rates that thermal footage with no clock may have. It is set to the likeliest."""
+    ir = recording.ir.footage
+    if not isinstance(ir, Stack):
+        return []
+    rates = [given] if given else ir.likely_rates(recording.rgb.footage.duration_s)
+    ir.set_rate(rates[0])
+    return rates
+
+
+def first_timing(recording: Recording, given_offset_s: float | None) -> Timing:
+    """The user's, or else a guess from the time stamps."""
+    start_s = float(recording.rgb.footage.times_s[0] - recording.ir.footage.times_s[0])
+    if given_offset_s is None:
+        return Timing(recording.offset_s + start_s)
+    return Timing(given_offset_s + recording.sequel_shift_s + start_s, method="given", error_s=0)
+
+
+def final_timing(rgb: Footage, thermal: ThermalTrace, first: Timing, rates: Sequence[float]) -> Timing:
+    if first.method == "given":
+        return first
+    return find_timing(rgb, thermal, first, rates, partial(_rough_map, rgb, thermal.footage, first))
+
+
+def is_unsure(thermal: ThermalTrace, timing: Timing, ir_time_s: float) -> bool:
+    """Whether the picture moves at this moment, and the offset is not known well enough for that."""
+    error_s = timing.error_at(ir_time_s)
+    return bool(error_s > SURE_S and thermal.is_lively(ir_time_s, 2 * error_s + 0.2))
 
 
 def _trace(ir: Footage, folder: Path, stretch: range) -> tuple[str, int]:
@@ -94,10 +118,8 @@ def _load(file: Path) -> Traced:
 def _align(
     rgb: Footage, ir: Footage, files: Sequence[Path], timing: Timing, rates: Sequence[float], settings: Settings
 ) -> Aligned:
-    """`timing` is a first guess, unless the user gave it."""
     thermal = ThermalTrace.joined(ir, map(_load, files))
-    if timing.method != "given":
-        timing = find_timing(rgb, thermal, timing, rates, partial(_rough_map, rgb, ir, timing))
+    timing = final_timing(rgb, thermal, timing, rates)
     moments = choose_moments(rgb, thermal, timing, settings.max_pairs_per_second, settings.min_new_view)
     rgb_times_s = rgb.times_s[[moment.rgb_frame for moment in moments]]
     ir_times_s = ir.times_s[[moment.ir_frame for moment in moments]]
@@ -106,16 +128,15 @@ def _align(
     for moment, rgb_time_s, ir_time_s, velocity, lag_s in zip(
         moments, rgb_times_s.tolist(), ir_times_s.tolist(), velocities, lags_s, strict=True
     ):
-        error_s = timing.error_at(ir_time_s)
         timed.append(
             TimedMoment(
                 **vars(moment),
                 rgb_time_s=rgb_time_s,
                 ir_time_s=ir_time_s,
                 is_readable=not np.isnan(thermal.differences[moment.ir_frame]),
-                is_unsure=bool(error_s > SURE_S and thermal.is_lively(ir_time_s, 2 * error_s + 0.2)),
+                is_unsure=is_unsure(thermal, timing, ir_time_s),
                 lag_px=velocity * lag_s,
-                lag_error_px=abs(velocity) * float(np.hypot(error_s, lag_s / 4)),
+                lag_error_px=abs(velocity) * float(np.hypot(timing.error_at(ir_time_s), lag_s / 4)),
             )
         )
     return Aligned(timing, timed, ir.rate if isinstance(ir, Stack) else None)

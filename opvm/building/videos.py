@@ -13,6 +13,7 @@ from opvm.building.logs import logged
 from opvm.building.spool import VideoFrames
 from opvm.building.stretches import Stretch, glance_of, join_seams, stretches
 from opvm.curation.glances import Glance
+from opvm.curation.quality import FROZEN
 from opvm.curation.selecting import select
 from opvm.dataset import layout
 from opvm.dataset.sources import as_text
@@ -107,7 +108,7 @@ def _row(job: Job, stem: str, content: str, moment: TimedMoment, logged_columns:
         "rgb_time_s": moment.rgb_time_s,
         "ir_time_s": moment.ir_time_s,
         "skipped": job.height_fault(logged_columns["height_m"]) if moment.is_readable else UNDECODABLE,
-        "quality_issue": "the thermal picture is frozen" if moment.is_frozen else None,
+        "quality_issue": FROZEN if moment.is_frozen else None,
         "sync_issue": SYNC_ISSUE if moment.is_unsure else None,
     }
     return job.tagged(row)

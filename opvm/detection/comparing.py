@@ -23,6 +23,7 @@ from opvm.detection.team import joined
 from opvm.detection.training import train
 from opvm.errors import OpvmError
 from opvm.progress import Progress, silent
+from opvm.spreadsheets import as_cell
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,9 @@ def compare(
         flat = pd.json_normalize([asdict(row) | {"runs": len(row.runs)} for row in table], sep="_").drop(
             columns="seeds"
         )
-        write_whole(Path(output) / "comparison.csv", flat.to_csv(index=False, float_format="%.5g").encode())
+        write_whole(
+            Path(output) / "comparison.csv", flat.map(as_cell).to_csv(index=False, float_format="%.5g").encode()
+        )
         write_whole(Path(output) / "comparison.json", to_json(asdict(comparison)))
     return comparison
 

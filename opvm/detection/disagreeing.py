@@ -12,6 +12,7 @@ from opvm.arrays import Indices
 from opvm.detection.metrics import covered, match
 from opvm.detection.samples import Sample
 from opvm.detection.suppression import Detections
+from opvm.spreadsheets import as_cell
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,8 @@ def ranked(samples: Sequence[Sample], found: Sequence[Detections], confidence: f
 
 
 def to_csv(rows: Sequence[Disagreement]) -> bytes:
-    """An id that does not begin with a letter or a digit gets an apostrophe, or a spreadsheet might run it."""
     text = io.StringIO()
     table = csv.writer(text)
     table.writerow(field.name for field in fields(Disagreement))
-    table.writerows(astuple(row if row.id[:1].isalnum() else replace(row, id=f"'{row.id}")) for row in rows)
+    table.writerows(map(as_cell, astuple(row)) for row in rows)
     return text.getvalue().encode()

@@ -1,23 +1,18 @@
 """Pairs to detect in: a dataset's, or raw photos, which are registered first; and a source's recordings."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from opvm.arrays import Pixels
+from opvm.building.cards import Flight
 from opvm.dataset.layout import safe_name
 from opvm.dataset.reading import Dataset
 from opvm.errors import BadFileError, OpvmError
-from opvm.flights.consecutive import LARGEST_THERMAL_PIXELS
-from opvm.flights.footage import Footage
-from opvm.flights.names import Spectrum
-from opvm.flights.pairing import Found, PhotoPair
-from opvm.flights.recordings import Clip, Recording, pair_clips, place_of
-from opvm.flights.video import Video
+from opvm.flights.pairing import LeftOut, PhotoPair
+from opvm.flights.recordings import Recording
 from opvm.imaging.stills import read_thermal, read_visible
 from opvm.parallel import in_parallel
 from opvm.progress import Progress
@@ -50,11 +45,11 @@ def dataset_pairs(data: Dataset, split: str | None) -> list[Offered]:
     ]
 
 
-def registered_pairs(found: Found, progress: Progress) -> tuple[list[Offered], dict[str, str]]:
+def registered_pairs(flights: Sequence[Flight], progress: Progress) -> tuple[list[Offered], dict[str, str]]:
     """The photo pairs that could be registered, and the other files with the reason for each."""
-    left_out = {str(one.path): one.reason for one in found.left_out if one.kind != "spare"}
-    photos = []
-    for photo, fault in zip(found.photos, in_parallel(_fault_of, found.photos), strict=True):
+    left_out = _reasons(one for flight in flights for one in flight.left_out)
+    found, photos = [photo for flight in flights for photo in flight.photos], []
+    for photo, fault in zip(found, in_parallel(_fault_of, found), strict=True):
         if fault:
             left_out[str(fault.path)] = fault.cause
         else:
@@ -81,36 +76,21 @@ def unused_name(stem: str, taken: set[str], place: int) -> str:
     return name
 
 
-def open_recordings(
-    videos: Iterable[Path], ir: Path | None, stack: ExitStack
-) -> tuple[list[Recording], dict[str, str]]:
-    """The videos that go together, and the others with the reason for each. `ir` is, or holds, the thermal ones."""
-    places: dict[Path, list[Clip]] = defaultdict(list)
-    left_out = {}
-    for path in videos:
-        try:
-            footage = stack.enter_context(closing(Video(path)))
-        except BadFileError as error:
-            left_out[str(path)] = f"{error.cause}. {error.remedy}"
-            continue
-        spectrum: Spectrum | None = ("thermal" if path.is_relative_to(ir) else "visible") if ir else None
-        places[ir or place_of(path)].append(Clip(footage, spectrum))
+def open_recordings(flights: Iterable[Flight], stack: ExitStack) -> tuple[list[Recording], dict[str, str]]:
+    """The videos that go together, and the others with the reason for each."""
     recordings = []
-    for clips in places.values():
-        if [clip.spectrum for clip in clips] == ["visible", "thermal"]:
-            _refuse_swapped(clips[0].footage, clips[1].footage)
-            recordings.append(Recording(clips[0], clips[1], 0.0))
-        else:
-            paired, others = pair_clips(clips)
-            recordings += paired
-            left_out |= {str(one.path): one.reason for one in others if one.kind != "spare"}
+    left_out: dict[str, str] = {}
+    for flight in flights:
+        paired, others, opened = flight.recordings()
+        for footage in opened:
+            stack.enter_context(closing(footage))
+        recordings += paired
+        left_out |= _reasons(others)
     return recordings, left_out
 
 
-def _refuse_swapped(rgb: Footage, ir: Footage) -> None:
-    is_larger, is_huge = (math.prod(ir.size_wh) > pixels for pixels in (math.prod(rgb.size_wh), LARGEST_THERMAL_PIXELS))
-    if is_larger and (is_huge or rgb.palette.name == "grey" != ir.palette.name):
-        raise OpvmError(f"{ir.path} looks visible and {rgb.path} thermal. Swap --rgb and --ir.")
+def _reasons(left_out: Iterable[LeftOut]) -> dict[str, str]:
+    return {str(one.path): one.reason for one in left_out if one.kind != "spare"}
 
 
 def _fault_of(photo: PhotoPair) -> BadFileError | None:

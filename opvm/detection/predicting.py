@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvm.arrays import Indices, Pixels
+from opvm.building.cards import flights_in, named_flight
 from opvm.calibration.rig_file import read_calibration
 from opvm.dataset.disk import write_whole
 from opvm.dataset.manifest import is_dataset
@@ -23,7 +24,6 @@ from opvm.detection.raw_video import Anchor, Synced, anchors_of, synced, video_p
 from opvm.detection.runs import PathLike, claim
 from opvm.detection.suppression import DISPLAY_CONFIDENCE, Detections
 from opvm.errors import OpvmError
-from opvm.flights.pairing import find_pairs, pair_paths
 from opvm.flights.recordings import Recording
 from opvm.imaging.encoding import jpeg
 from opvm.parallel import in_parallel
@@ -182,26 +182,15 @@ def _offered(
         return dataset_pairs(Dataset.open(source), split), [], {}
     if split:
         raise OpvmError("Only a dataset has splits. Leave --split out for raw photos and videos.")
-    thermal = None
     if source and not rgb and not ir:
-        if Path(source).is_file():
-            raise OpvmError(f"{source} is a file. Give the folder with both cameras' files, or use --rgb and --ir.")
-        found = find_pairs(Path(source))
+        flights = flights_in(Path(source), without=[folder / PICTURES, folder / VIDEOS])
     elif rgb and ir and not source:
-        found, thermal = pair_paths(Path(rgb), Path(ir)), None if Path(rgb).samefile(ir) else Path(ir)
-        if found.videos and Path(ir).is_file() and not thermal:
-            raise OpvmError(f"--rgb and --ir both name {rgb}. Give each camera's own file.")
+        flights = [named_flight(Path(rgb), Path(ir))]
     else:
         raise OpvmError("Name a dataset or a folder of photos or videos, or else both --rgb and --ir.")
-    pairs, left_out = registered_pairs(found, progress)
-    videos = [path for path in found.videos if path.resolve().parent != (folder / VIDEOS).resolve()]
-    recordings, unused = open_recordings(videos, thermal, stack)
-    own = (folder / PICTURES).resolve()
-    return (
-        pairs,
-        recordings,
-        {path: why for path, why in left_out.items() if Path(path).resolve().parent != own} | unused,
-    )
+    pairs, left_out = registered_pairs(flights, progress)
+    recordings, unused = open_recordings(flights, stack)
+    return pairs, recordings, left_out | unused
 
 
 def _require_any(usable: Sequence[object], left_out: Mapping[str, str]) -> None:

@@ -6,15 +6,16 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
-from opvm.arrays import Complexes, Floats, Indices, Pixels, Size
+from opvm.arrays import Complexes, Indices, Pixels, Size
+from opvm.building.aligning import final_timing, first_timing, is_unsure, likely_rates
+from opvm.building.videos import SYNC_ISSUE
 from opvm.calibration.rig_file import Calibration
+from opvm.curation.quality import FROZEN
 from opvm.detection.offering import Offered
 from opvm.errors import BadFileError, OpvmError
 from opvm.flights.footage import Footage, Frame, nearest_in
 from opvm.flights.moments import FARTHEST_APART_S, Moment, choose_moments
 from opvm.flights.recordings import Recording
-from opvm.flights.scene_sync import PointMap
-from opvm.flights.syncing import SURE_S, find_timing
 from opvm.flights.thermal_trace import ThermalTrace, trace
 from opvm.flights.timing import Timing
 from opvm.imaging.stretch import Levels, levels_of, steady_levels, stretch
@@ -22,7 +23,7 @@ from opvm.imaging.thermal import thermal_from_array
 from opvm.progress import Progress
 from opvm.registration.calibrated import calibrated_transform, is_of_pair
 from opvm.registration.framing import Framing, frame
-from opvm.registration.pictures import register, views_of
+from opvm.registration.pictures import views_of
 from opvm.registration.rig import Rig, lent_rig
 from opvm.registration.surveying import Shot
 from opvm.registration.transform import Transform
@@ -30,8 +31,6 @@ from opvm.registration.verdicts import PAIRS_TO_VOUCH, Registration, register_sh
 from opvm.registration.views import Views
 
 _LEAST_MOMENTS = 8  # that a short recording is registered at; a longer one, once a second
-_FROZEN = "the thermal picture is frozen"
-_UNTIMED = "the time offset is not known well enough, and the picture moves"
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,23 +80,10 @@ class Anchor:
 
 def synced(recording: Recording, offset_s: float | None, progress: Progress) -> Synced:
     """`offset_s` is how much later the thermal file starts, if the user knows."""
-    rgb, ir = recording.rgb.footage, recording.ir.footage
-    thermal, first_gap_s = trace(ir, progress), float(rgb.times_s[0] - ir.times_s[0])
-    if offset_s is not None:
-        return Synced(rgb, thermal, Timing(offset_s + recording.sequel_shift_s + first_gap_s, 1, "given", 0))
+    rgb, rates = recording.rgb.footage, likely_rates(recording, None)
+    thermal = trace(recording.ir.footage, progress)
     progress("Aligning the clocks", 0, 1)
-    guess = Timing(recording.offset_s + first_gap_s)
-
-    def rough_map(ir_times_s: Floats) -> PointMap | None:
-        rough = Synced(rgb, thermal, guess)
-        for numbers in zip(
-            rgb.nearest(guess.to_rgb(ir_times_s)).tolist(), ir.nearest(ir_times_s).tolist(), strict=True
-        ):
-            if (pictures := _pictures(rough, *numbers)) and (found := register(*pictures)).verdict != "reject":
-                return found.ir_to_rgb
-        return None
-
-    return Synced(rgb, thermal, find_timing(rgb, thermal, guess, [], rough_map))
+    return Synced(rgb, thermal, final_timing(rgb, thermal, first_timing(recording, offset_s), rates))
 
 
 def anchors_of(
@@ -153,9 +139,8 @@ def video_pairs(one: Synced, anchors: Sequence[Anchor], frames: Indices, name: s
             low, high = (float(np.interp(times_s[place], anchor_times_s, level)) for level in known_levels.T)
             values = stretch(values, (low, high))
         framing = replace(anchor.framing, transform=anchor.transform.shifted(complex(lags_px[place])))
-        error_s = one.timing.error_at(ir_time_s)
-        doubt = _FROZEN if apart_s[place] > max(usual_step_s, FARTHEST_APART_S) else anchor.doubt
-        doubt = doubt or _UNTIMED * (error_s > SURE_S and one.thermal.is_lively(ir_time_s, 2 * error_s + 0.2))
+        doubt = FROZEN if apart_s[place] > max(usual_step_s, FARTHEST_APART_S) else anchor.doubt
+        doubt = doubt or SYNC_ISSUE * is_unsure(one.thermal, one.timing, ir_time_s)
         facts = {
             "rgb_frame": number,
             "ir_frame": thermal[0],

@@ -6,6 +6,7 @@ import pandas as pd
 from opvm.adapters.delivery import Delivery
 from opvm.adapters.privacy import public_pairs
 from opvm.adapters.selection import Selection
+from opvm.spreadsheets import as_cell
 
 _PRIVATE_COLUMNS = ["lat", "lon", "tags", "decided_by"]
 
@@ -22,7 +23,4 @@ def write(selection: Selection, delivery: Delivery) -> None:
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, np.ndarray):
-        return str(value.tolist())
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    return str(value.tolist()) if isinstance(value, np.ndarray) else as_cell(value)
