@@ -73,7 +73,7 @@ class Epochs:
 
         team.gathered(read)
         self._unsaved_best: Checkpoint | None = None
-        self._saved_at = self._drawn_at = -math.inf
+        self._saved_at, self._drawn_at = -math.inf, time.monotonic()
 
     def finish(self) -> Card:
         steps = steps_an_epoch(len(self.train), self.recipe)
