@@ -11,13 +11,19 @@ from opvm.adapters.offers import Offer
 from opvm.dataset.sources import as_text
 from opvm.errors import OpvmError
 from opvm.labels.boxes import Box, ImageLabels, clip_boxes, in_crop, upright
-from opvm.labels.class_maps import ClassMap
+from opvm.labels.class_maps import ClassMap, class_key
 
 NO_PAIR, OUTSIDE = "its image is in no pair", "the box lies outside the image"
 
 _HARMLESS = {"the size is zero"}
 # A public set's own faults are part of its published scores. Any other bad row may hide an object.
 _HARMLESS_IN_PUBLIC = _HARMLESS | {"the object is a point", "the object has no box", OUTSIDE}
+# What the public sets and their users call one and the same thing, as `class_key` spells it.
+_SYNONYMS = (
+    {"person", "persons", "people", "pedestrian", "pedestrians", "human"},
+    {"bicycle", "bike"},
+    {"motorcycle", "motorbike", "motor"},
+)
 
 
 @dataclass
@@ -33,6 +39,8 @@ class BoxIntake:
     def __init__(self, offer: Offer, class_map: ClassMap | None, dataset_classes: Sequence[str]) -> None:
         self._offer, self.class_map = offer, class_map
         self._spelling = ClassMap().with_classes([*dataset_classes, *(class_map.classes if class_map else ())])
+        self.earlier = list(dataset_classes)
+        self.joined: dict[str, str] = {}  # a public set's class, and the dataset's other word for it
         self._has_names = not all(name.isdecimal() for name in self._spelling.classes)
         self._targets: dict[str, str | None] = {}
         self._numbered = 0  # the ids below this are classes already
@@ -120,8 +128,17 @@ class BoxIntake:
             self._spelling = self._spelling.with_classes(lower)  # each id keeps its number
             self._targets |= zip(lower, lower, strict=True)
             self._numbered += len(lower)
+        elif target and offer.is_public and (synonym := self._synonym(target)):
+            self.joined[target] = synonym
+            target = synonym
         if target:
             self._spelling = self._spelling.with_classes([target])
             target = self._spelling[target]
         self._targets[name] = target
         return target
+
+    def _synonym(self, name: str) -> str | None:
+        """A dataset that has two words for it tells them apart, so neither is taken."""
+        words = next((words for words in _SYNONYMS if class_key(name) in words), ())
+        found = [own for own in self.earlier if class_key(own) in words]
+        return found[0] if len(found) == 1 and name not in self._spelling else None

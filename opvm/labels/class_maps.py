@@ -56,6 +56,11 @@ class ClassMap:
         return ClassMap([*self.classes, *new.values()], {**self.targets, **new}) if new else self
 
 
+def named_beside(recipe: Path, name: str) -> Path:
+    """The class map that a recipe names, which may lie beside it."""
+    return beside if (beside := recipe.parent / name).is_file() else Path(name)
+
+
 def read_class_map(name: Path | str) -> ClassMap:
     """A YAML file, or the name of one in annotations/."""
     path = find_file(name, "annotations")

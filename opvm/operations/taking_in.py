@@ -20,7 +20,7 @@ from opvm.dataset.stamps import Watched
 from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
-from opvm.labels.class_maps import ClassMap, read_class_map
+from opvm.labels.class_maps import ClassMap, named_beside, read_class_map
 from opvm.operations.import_request import ImportRequest
 from opvm.parallel import contained
 from opvm.progress import Progress
@@ -86,8 +86,7 @@ def _class_map(classes: Path | None, recipe: Path | None) -> ClassMap | None:
     if recipe is None:
         return None
     stated = read_recipe(recipe)
-    beside = recipe.parent / (stated.class_map or "")
-    named = read_class_map(beside if beside.is_file() else stated.class_map) if stated.class_map else ClassMap()
+    named = read_class_map(named_beside(recipe, stated.class_map)) if stated.class_map else ClassMap()
     joined = named.with_classes(stated.classes)
     order = ClassMap().with_classes([*stated.classes, *joined.classes]).classes
     return replace(joined, classes=order) if order else None
@@ -211,6 +210,11 @@ def _cautions(writer: Writer, recorder: Recorder) -> Iterator[str]:
             f"The labels of {recorder.labels_for_moved:,} pairs were not taken, as their images have been moved since. "
             "`opvm merge` with --drawn-on carries them along."
         )
+    labelled = writer.manifest.sources[recorder.source].labelled_classes or ()
+    for name, own in recorder.boxes.joined.items():
+        yield from [f"Its class {name} is the dataset's {own}."] * (own in labelled)
+    if added := [name for name in labelled if recorder.boxes.earlier and name not in recorder.boxes.earlier]:
+        yield f"New classes in the dataset: {', '.join(added)}."
     covered = {frozenset(one.labelled_classes) for one in writer.manifest.sources.values() if one.labelled_classes}
     if any(len(classes) < len(writer.manifest.classes) for classes in covered):
         yield "Not every source labels every class. For another trainer, use `opvm export` and not data.yaml."

@@ -98,6 +98,26 @@ def test_a_class_that_an_import_brings_is_not_background_in_earlier_flights(tmp_
     assert opvm.export(dataset, "coco", tmp_path / "coco", classes=["People", "Car"]).pairs == 2
 
 
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        pytest.param(["pedestrian"], "pedestrian", id="another word for the same thing"),
+        pytest.param(["pedestrian", "people"], "people", id="its own word goes first"),
+        pytest.param(["pedestrian", "person"], "People", id="the dataset tells two such words apart"),
+    ],
+)
+def test_a_public_class_joins_the_datasets_word_for_it(tmp_path, dataset, own, expected):
+    ids = [f"own{number}" for number in range(len(own))]
+    make_dataset(dataset, {id_: {} for id_ in ids})
+    for id_, label in zip(ids, own, strict=True):
+        put(tmp_path / "labels/classes.txt", "\n".join(own))
+        put(tmp_path / f"labels/{id_}.txt", ROW.replace("0", str(own.index(label)), 1))
+    opvm.merge(dataset, tmp_path / "labels")
+    imported = import_listed(tmp_path, "m3fd", {"train": [0]}, 1)
+    assert [name for name, boxes in imported.classes.items() if boxes] == [expected]
+    assert any(note.startswith("New classes") and "Car" in note for note in imported.notes)
+
+
 def test_one_new_vote_does_not_erase_the_merged_labels_of_a_release(tmp_path, dataset):
     make_dataset(dataset, {"a": {}})
     opvm.merge(dataset, [annotate(tmp_path / name, ["a"]) for name in ("ana", "ben")])

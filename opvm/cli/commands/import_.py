@@ -1,3 +1,4 @@
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,9 +76,10 @@ def _described(done: "Imported") -> Iterator[str]:
     yield from done.notes
     if done.terms:
         yield f"Terms: {done.terms}"
+    dataset = shlex.quote(str(done.dataset))
     if done.in_review:
-        yield f"In review: {counted(done.in_review, 'pair')}. See `opvm review {done.dataset}`."
+        yield f"In review: {counted(done.in_review, 'pair')}. See `opvm review {dataset}`."
     if done.labelled < done.pairs:
         unlabelled = counted(done.pairs - done.labelled, "pair")
-        yield f"Not labelled: {unlabelled}. Hand them out with `opvm export {done.dataset} --to labelimg -o DIR`."
-    yield f"`opvm register {done.dataset}` measures how well the pairs are aligned."
+        yield f"Not labelled: {unlabelled}. Hand them out with `opvm export {dataset} --to labelimg -o DIR`."
+    yield f"`opvm register {dataset}` measures how well the pairs are aligned."
