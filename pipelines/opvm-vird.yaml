@@ -4,3 +4,4 @@ max_error_px: 2
 error_grid: output
 height_range_m: [30, 200]
 classes: [pedestrian, vehicle]
+class_map: opvm-vird

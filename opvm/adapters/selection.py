@@ -90,9 +90,10 @@ def select(dataset: Dataset, sources: Collection[str], classes: Sequence[str]) -
 
 def keep_usable(selection: Selection, *, labelled: bool, split: bool) -> None:
     path = selection.dataset.path
+    quoted = shlex.quote(str(path))
     selection.keep(selection.pairs["status"] == "kept", "with the status " + selection.pairs["status"])
     if selection.pairs.empty:
-        raise OpvmError(f"{path} has no kept pair to export. `opvm review {path}` shows those that wait.")
+        raise OpvmError(f"{path} has no kept pair to export. `opvm review {quoted}` shows those that wait.")
     if labelled:
         selection.keep(selection.pairs["label_origin"].notna(), "not labelled")
         if selection.pairs.empty:
@@ -101,7 +102,7 @@ def keep_usable(selection: Selection, *, labelled: bool, split: bool) -> None:
         splits = selection.pairs["split"]
         selection.keep(splits.isin(SPLITS), splits.fillna("in no split"))
         if selection.pairs.empty:
-            raise OpvmError(f"{path} has no labelled pair in a split. Run `opvm split {path}` first.")
+            raise OpvmError(f"{path} has no labelled pair in a split. Run `opvm split {quoted}` first.")
 
 
 def refuse_partly_labelled(selection: Selection) -> None:

@@ -71,7 +71,7 @@ def merge_labels(
     _check_options(writer, quorum, drawn_on, view, sources)
     class_map = read_class_map(os.fspath(classes)) if classes else ClassMap()
     collector = Collector(PairNames(writer.pairs, sources), progress)
-    batches = [batch for name, path in _named_paths(labels) for batch in _collected(collector, name, path)]
+    batches = [batch for name, path in named_paths(labels) for batch in _collected(collector, name, path)]
     if not batches and writer.table("ballots").empty:
         raise OpvmError(f"{writer.path} holds no annotator's labels yet. Name the folders to merge.")
     carrier = Carrier(writer.pairs, writer.manifest, drawn_on)
@@ -141,7 +141,7 @@ def _check_options(
             raise OpvmError(f"There is no {value!r} to choose. The choices are: {', '.join(allowed)}.")
 
 
-def _named_paths(labels: Labels) -> list[tuple[str, Path]]:
+def named_paths(labels: Labels) -> list[tuple[str, Path]]:
     if isinstance(labels, Mapping):
         return [(name, Path(path)) for name, path in labels.items()]
     named = {}

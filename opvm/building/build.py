@@ -1,11 +1,13 @@
 """The build: flights in, pairs out."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opvm.annotating.merging import merge_labels
+from opvm.annotating.merging import Merged, merge_labels, named_paths
 from opvm.building.ahead import in_turn
 from opvm.building.aligning import VideoOptions
 from opvm.building.cards import Flight, flights_in, named_flight
@@ -20,8 +22,9 @@ from opvm.calibration.rig_file import read_calibration
 from opvm.crews.crew import Crew
 from opvm.dataset.settings import Recipe, Settings, read_recipe, settled
 from opvm.dataset.writing import Writer
-from opvm.errors import OpvmError
+from opvm.errors import BadFileError, InterruptionError, OpvmError
 from opvm.flights.telemetry import read_track
+from opvm.labels.class_maps import named_beside
 from opvm.progress import Progress
 from opvm.upkeep.deduplicating import keep_most_varied, mark_duplicates
 from opvm.upkeep.splitting import split_pairs
@@ -29,10 +32,14 @@ from opvm.upkeep.splitting import split_pairs
 
 def build_into(writer: Writer, order: Order, crew: Crew, progress: Progress) -> BuildResult:
     """Each flight is committed on its own. The caller commits what follows the last."""
+    for _, path in named_paths(order.labels):  # said now, and not after hours of building
+        if not path.exists():
+            raise BadFileError(path, "it does not exist", "Check the path after --labels")
     flights = _flights(order)
     options = VideoOptions(order.offset_s, order.ir_fps, read_track(order.log) if order.log else None)
     calibration = read_calibration(order.calib) if order.calib else None
     recipe = read_recipe(order.recipe) if order.recipe else Recipe()
+    class_map = named_beside(order.recipe, recipe.class_map) if order.recipe and recipe.class_map else None
     asked = recipe.asked() | ({} if order.min_new_view is None else {"min_new_view": order.min_new_view})
     settings = _settle_settings(writer, asked)
     writer.manifest.classes = list(dict.fromkeys([*writer.manifest.classes, *recipe.classes]))
@@ -40,7 +47,7 @@ def build_into(writer: Writer, order: Order, crew: Crew, progress: Progress) -> 
     job = Job(writer, workshop, settings, progress, calibration, order.rig, order.tags)
     if options != VideoOptions() and not any(flight.videos for flight in flights):
         job.notes.append("--log, --offset and --ir-fps are for video, so they were not used.")
-    before = frozenset(writer.pairs["id"])
+    before, registered = frozenset(writer.pairs["id"]), _with_images(writer)
     if order.count is not None:  # what an interrupted run of this build added is new too
         before = writer.notebook.notes("count").once([flight.files for flight in flights], lambda: before)
     names = _add_flights(job, flights, options)
@@ -49,17 +56,33 @@ def build_into(writer: Writer, order: Order, crew: Crew, progress: Progress) -> 
     own = writer.pairs[writer.pairs["source"].isin(names)]
     if settings.height_range_m and (unknown := int(own["height_m"][own["rgb_path"].notna()].isna().sum())):
         job.notes.append(f"Pairs of unknown height, to which the range of heights could not be applied: {unknown}.")
-    new = set(own["id"]) - before
-    if order.count is not None:
-        keep_most_varied(writer, new, order.count, progress=progress)
-    merged = None
-    if order.labels:
-        writer.commit()  # a fault in the labels must not cost the pairs
-        merged = merge_labels(
-            writer, order.labels, classes=recipe.class_map, drawn_on=order.drawn_on, sources=names, progress=progress
+    calibrated = {rig.source for rig in writer.manifest.rigs.values() if rig.calibrated}
+    if calibration and not registered.isdisjoint(own["id"][~own["source"].isin(calibrated)]):
+        job.notes.append(
+            "--calib does not move the pairs of an earlier build. If that had no calibration, build into a new folder."
         )
-        job.notes += split_pairs(writer, progress=progress).notes
-    return summarise(job, names, len(new), merged)
+    new = set(own["id"]) - before
+    over_count = {} if order.count is None else keep_most_varied(writer, new, order.count, progress=progress)
+    merged = _add_labels(job, order, class_map, names) if order.labels else None
+    return summarise(job, names, len(new), over_count, merged)
+
+
+def _add_labels(job: Job, order: Order, class_map: Path | None, flights: Sequence[str]) -> Merged:
+    writer, progress = job.writer, job.progress
+    writer.commit()  # a fault in the labels must not cost the pairs
+    try:
+        merged = merge_labels(
+            writer, order.labels, classes=class_map, drawn_on=order.drawn_on, sources=flights, progress=progress
+        )
+    except InterruptionError:
+        raise
+    except OpvmError as error:
+        command = shlex.join(["opvm", "merge", str(writer.path), *order.labels])
+        raise OpvmError(f"{error}\nThe pairs are built. To add only the labels, run: {command}") from error
+    split = split_pairs(writer, progress=progress)
+    shares = ", ".join(f"{pairs:,} {name}" for name, pairs in split.pairs.items() if pairs)
+    job.notes += [f"The dataset's split: {shares}.", *split.notes]
+    return replace(merged, unsplit=0)
 
 
 def why_empty(writer: Writer, result: BuildResult) -> str | None:
@@ -89,7 +112,7 @@ def _add_flights(job: Job, flights: Sequence[Flight], options: VideoOptions) -> 
             known, own = _with_images(writer), working_on(job, flight, seen)
             if name := add_flight(own, flight, seen, cards, options):
                 names.append(name)
-                register_waiting(own)
+                register_waiting(own, flight, name)
                 mark_duplicates(writer, _with_images(writer) - known, progress=job.progress)
                 writer.commit()
             own.workshop.clear()

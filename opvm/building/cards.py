@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from opvm.dataset.manifest import is_dataset
 from opvm.errors import BadFileError, OpvmError
 from opvm.flights.consecutive import LARGEST_THERMAL_PIXELS
 from opvm.flights.footage import Footage
@@ -83,7 +84,8 @@ def flights_in(source: Path, *, without: Sequence[Path] = ()) -> list[Flight]:
         parts = [_name_of(root), *(folder.relative_to(root).parts if len(flights) > 1 else ())]
         flight.name = "-".join(part for part in parts if part.lower() != "dcim")
     if not flights and not without:
-        return [Flight(_name_of(root), root, root, left_out=[LeftOut(root, "it holds no photo or video", "unpaired")])]
+        why = "it is a dataset, and not a card" if is_dataset(root) else "it holds no photo or video"
+        return [Flight(_name_of(root), root, root, left_out=[LeftOut(root, why, "unpaired")])]
     return list(flights.values())
 
 

@@ -1,7 +1,7 @@
 """What a build came to."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import pandas as pd
 
@@ -16,15 +16,25 @@ def _errors(errors: "pd.Series[float]") -> Errors:
     return Errors(float(errors.median()), float(errors.quantile(0.95)))
 
 
-def summarise(job: Job, flights: Sequence[str], new_pairs: int, merged: Merged | None) -> BuildResult:
+def _why_duplicate(has_images: bool, is_over_count: bool) -> str:
+    if is_over_count:
+        return "not among the most varied, which --count keeps"
+    # A pair that was stored before it gave way may have done so to an earlier --count.
+    return "a pair like it is kept in its place" if has_images else "nothing new in either camera"
+
+
+def summarise(
+    job: Job, flights: Sequence[str], new_pairs: int, over_count: Container[str], merged: Merged | None
+) -> BuildResult:
     manifest = job.writer.manifest
     pairs = job.writer.pairs[job.writer.pairs["source"].isin(flights)]
     written = pairs[pairs["status"].isin(WRITTEN)]
     reasons: dict[str, Counter[str]] = {}
-    for status, reason in zip(pairs["status"], pairs["reason"], strict=True):
+    rows = zip(pairs["id"], pairs["status"], pairs["reason"], pairs["rgb_path"].notna(), strict=True)
+    for pair_id, status, reason, has_images in rows:
         if status != "kept":
-            cause = "nothing new in either camera" if status == "duplicate" else reason.partition(": ")[0]
-            reasons.setdefault(status, Counter())[cause] += 1
+            cause = _why_duplicate(has_images, pair_id in over_count) if status == "duplicate" else reason
+            reasons.setdefault(status, Counter())[cause.partition(": ")[0]] += 1
     return BuildResult(
         dataset=job.writer.path,
         flights=list(flights),

@@ -1,13 +1,22 @@
 """Dark pairs whose aircraft had no known rig. The dataset holds their originals until a later flight gives one."""
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
 import pandas as pd
 
 from opvm.building.captures import Capture, PhotoFrames
+from opvm.building.cards import Flight
 from opvm.building.job import Job
+from opvm.building.recordings import open_recordings
 from opvm.building.registering import plan
-from opvm.building.rigs import key_of, lenders_for
+from opvm.building.rigs import aircraft_name, key_of, lenders_for
 from opvm.building.storing import store_all
 from opvm.dataset.holding import held_originals
+from opvm.errors import BadFileError
+from opvm.imaging.metadata import read_info
+from opvm.registration.calibrated import is_of_pair
 
 _DERIVED = ("status", "reason", "preview_path")
 
@@ -16,11 +25,12 @@ def waiting_pairs(pairs: pd.DataFrame, rigs_to_find: list[str]) -> pd.DataFrame:
     return pairs[pairs["rig"].isin(rigs_to_find) & pairs["duplicate_of"].isna() & pairs["quality_issue"].isna()]
 
 
-def register_waiting(job: Job) -> list[str]:
-    """Gives the ids of the pairs that got a rig."""
+def register_waiting(job: Job, flight: Flight, source: str) -> list[str]:
+    """After `flight` was added as `source`. Gives the ids of the pairs that got a rig."""
     writer, rigs = job.writer, job.writer.manifest.rigs
     done = []
-    for name in [name for name, rig in rigs.items() if not rig.transform and lenders_for(key_of(rig), rigs.values())]:
+    lent = [name for name, rig in rigs.items() if not rig.transform and lenders_for(key_of(rig), rigs.values())]
+    for name in dict.fromkeys([*lent, *_calibrated(job, flight, source)]):
         captures, used = [], []
         for pair in waiting_pairs(writer.pairs, [name]).to_dict("records"):
             if originals := held_originals(writer.path, pair["id"]):
@@ -38,3 +48,25 @@ def register_waiting(job: Job) -> list[str]:
         del rigs[name]
         done += list(changes)
     return done
+
+
+def _calibrated(job: Job, flight: Flight, source: str) -> list[str]:
+    """The flight's unknown rigs that a calibration gives now, which an earlier build of it did not have."""
+    pairs, rigs = job.writer.pairs, job.writer.manifest.rigs
+    unknown = [name for name, rig in rigs.items() if rig.source == source and not rig.transform]
+    if not (unknown and job.calibration and is_of_pair(job.calibration)):
+        return []
+    for serial in _serials(job, flight):
+        aircraft_name(job, serial, source)  # refuses another camera's
+    zooms = Counter(rigs[name].zoom for name in pairs["rig"][pairs["source"] == source] if name in rigs)
+    return [name for name in unknown for usual, _ in zooms.most_common(1) if rigs[name].zoom == usual]
+
+
+def _serials(job: Job, flight: Flight) -> Iterator[str | None]:
+    for pair in flight.photos:
+        with suppress(BadFileError):
+            yield read_info(pair.ir).serial or read_info(pair.rgb).serial
+    if flight.videos:
+        with open_recordings(job, flight) as (recordings, _):
+            serials = [one.rgb.footage.serial or one.ir.footage.serial for one in recordings]
+        yield from serials

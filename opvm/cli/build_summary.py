@@ -43,12 +43,14 @@ def next_steps(result: "BuildResult") -> Iterator[str]:
     if result.waiting_for_rig:
         yield (
             f"Next: the dataset holds {counted(result.waiting_for_rig, 'dark pair')} until their rig is known. Build a "
-            "daylight flight of the same aircraft into it, or give --calib. Where the files have no serial number, "
-            "give both builds the same --rig NAME."
+            "daylight flight of the same aircraft into it, or this card again with a --calib of both cameras. Where "
+            "the files have no serial number, give both flights the same --rig NAME."
         )
     if result.counts["review"]:
         yield f"Next: opvm review {dataset}"
     if result.labelled < result.written:
-        yield f"Next: opvm export {dataset} --to labelimg -o DIR, label the pairs, then opvm merge {dataset} LABELS..."
+        beside = result.dataset if result.dataset.name else result.dataset.resolve()
+        folder = shlex.quote(f"{beside}-labelling")
+        yield f"Next: opvm export {dataset} --to labelimg -o {folder} --annotators 1"
     elif result.written:
         yield f"Next: opvm check {dataset}"

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -15,7 +16,9 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 VIEWS = click.Choice(["blend", "visible", "thermal"])
 _OPTIONS = [
-    click.option("--annotators", metavar="N|NAMES", help="labelimg: share new pairs among 3, or ana,ben,chen."),
+    click.option(
+        "--annotators", metavar="N|NAMES", help="labelimg: share new pairs among 3, or among names: day,night."
+    ),
     click.option("--overlap", type=float, help="labelimg: the share of pairs that everyone labels. [default: 0.1]"),
     click.option("--batch", "--batch-size", "batch", type=int, help="labelimg: the most pairs that each gets now."),
     click.option("--view", type=VIEWS, default="blend", show_default=True, help="labelimg: the picture to draw on."),
@@ -30,7 +33,7 @@ def labelimg_options(command: Command) -> Command:
     return command
 
 
-def describe_handout(result: "Handout") -> list[str]:
+def describe_handout(result: "Handout", dataset: Path) -> list[str]:
     if not result.shares:
         return [
             "Nothing was written: every pair is " + ("out for review." if result.review else "handed out or labelled.")
@@ -41,8 +44,9 @@ def describe_handout(result: "Handout") -> list[str]:
     lines += [f"  {share.folder}  {counted(share.pairs, 'pair')}" for share in result.shares]
     if result.left:
         lines.append(f"Still to hand out: {result.left:,}.")
+    merge = ["opvm", "merge", str(dataset), *(str(share.folder) for share in result.shares)]
     return [
         *lines,
         "In each folder, run:  labelImg . classes.txt .",
-        f"When the folders come back:  opvm merge DATASET {shlex.join(str(share.folder) for share in result.shares)}",
+        f"When the folders come back:  {shlex.join(merge)}",
     ]

@@ -86,7 +86,7 @@ def _the_right_way_round(found: Found) -> Found:
     with suppress(BadFileError):
         for pair in found.photos[:1]:
             if read_info(pair.rgb).is_thermal and not read_info(pair.ir).is_thermal:
-                raise OpvmError(f"{pair.rgb} is a thermal photo and {pair.ir} is not. Name the visible one first.")
+                raise OpvmError(f"{pair.rgb} is a thermal photo and {pair.ir} is not. Swap the two.")
     return found
 
 

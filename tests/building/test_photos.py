@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 from dataclasses import replace
 
@@ -164,6 +165,45 @@ def test_a_calibration_carries_a_dark_flight_at_another_resolution(calibration, 
     write_photo_card(tmp_path / "dark", shots)
     opvm.build(tmp_path / "dark", tmp_path / "set", calib=tmp_path / "rig.yaml")
     assert max(errors(tmp_path / "set", "dark", shots)) < 1.2
+
+
+def test_a_calibration_given_later_registers_the_dark_pairs_that_wait(calibration, card, tmp_path):
+    shots, rig_file = small_shots(*NIGHTS, seed=2), tmp_path / "rig.yaml"
+    write_photo_card(tmp_path / "dark", shots)
+    assert opvm.build(tmp_path / "dark", tmp_path / "set").waiting_for_rig == 3
+    write_calibration(rig_file, replace(calibration, serial="OTHER"))
+    with pytest.raises(opvm.OpvmError, match="camera OTHER"):
+        opvm.build(tmp_path / "dark", tmp_path / "set", calib=rig_file)
+    write_calibration(rig_file, calibration)
+    result = opvm.build(tmp_path / "dark", tmp_path / "set", calib=rig_file)
+    assert (result.waiting_for_rig, result.notes) == (0, [])
+    assert max(errors(tmp_path / "set", "dark", shots)) < 1.2
+    opvm.build(card, tmp_path / "set")
+    assert "does not move the pairs" in opvm.build(card, tmp_path / "set", calib=rig_file).notes[0]
+
+
+def test_the_printed_steps_lead_to_labels_and_a_split(card, tmp_path):
+    dataset, labels = tmp_path / "my set", tmp_path / "labels"
+    lines = run_opvm("build", card, "-o", dataset, "--count", 4).stdout.splitlines()
+    assert "  Duplicates: 1, not among the most varied, which --count keeps" in lines
+    handed = run_opvm(*shlex.split(lines[-1].removeprefix("Next: opvm "))).stdout
+    assert shlex.split(handed.splitlines()[-1].partition("opvm ")[2])[:2] == ["merge", str(dataset)]
+    with pytest.raises(opvm.OpvmError, match="after --labels"):
+        opvm.build(card, dataset, labels=labels)
+    labels.mkdir()
+    (labels / "classes.txt").write_text("person\n")
+    for pair_id in written(dataset)["id"]:
+        (labels / f"{pair_id}.txt").write_text("0 0.5 0.5 0.1 0.1\n")
+    (tmp_path / "recipe.yaml").write_text("classes: [pedestrian]\n")
+    with pytest.raises(opvm.OpvmError, match="only the labels, run: opvm merge"):
+        opvm.build(card, dataset, labels=labels, recipe=tmp_path / "recipe.yaml")
+    (tmp_path / "recipe.yaml").write_text("class_map: map.yaml\n")
+    (tmp_path / "map.yaml").write_text("classes: {pedestrian: [person]}\n")
+    options = "--labels", f"day={labels}", "--recipe", tmp_path / "recipe.yaml", "--json"
+    result = json.loads(run_opvm("build", card, "-o", dataset, *options).stdout)
+    merged = result["merged"]
+    assert (merged["classes"], merged["read"][0]["annotator"], merged["unsplit"]) == (["pedestrian"], "day", 0)
+    assert result["reasons"] == {"duplicate": {"a pair like it is kept in its place": 1}}
 
 
 @pytest.mark.parametrize(

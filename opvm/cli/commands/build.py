@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ def _tags(_context: click.Context, _option: click.Parameter, words: tuple[str, .
 @click.option("--ir", type=PATH, help="The thermal file or folder.")
 @click.option("--log", type=EXISTING, help="A flight log for the videos.")
 @click.option("--calib", type=EXISTING, help="A rig file from `opvm calibrate`, or a ROS or OpenCV calibration.")
-@click.option("--labels", type=EXISTING, multiple=True, help="An annotator's labels to merge. Repeat it for more.")
+@click.option("--labels", metavar="[NAME=]DIR", multiple=True, help="An annotator's labels to merge. Repeatable.")
 @click.option("--drawn-on", type=click.Choice(["pair", "raw-visible", "raw-thermal"]), help="As for `opvm merge`.")
 @click.option("--recipe", metavar="FILE", help="Settings: a file, or a name such as opvm-vird.")
 @click.option("--rig", metavar="NAME", help="Names the aircraft, so that its dark flights can borrow its rig.")
@@ -46,5 +45,5 @@ def command(sources: tuple[Path, ...], output: Path, as_json: bool, **options: A
 
     with progress_bars() as progress:
         result = build(sources, output, progress=progress, **options)
-    merged = describe_merge(replace(result.merged, unsplit=0)) if result.merged else ()
+    merged = describe_merge(result.merged) if result.merged else ()
     emit(result, [*describe_build(result), *merged, *next_steps(result)], as_json=as_json)

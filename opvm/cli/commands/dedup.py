@@ -25,7 +25,7 @@ def command(dataset: Path, min_new_view: float | None, count: int | None, as_jso
     with progress_bars() as progress:
         result = dedup(dataset, min_new_view=min_new_view, count=count, progress=progress)
     lines = [f"Kept {result.kept:,} of {counted(result.pairs, 'pair')}. Duplicates: {len(result.duplicates):,}."]
-    lines += first_few(f"{pair} repeats {keeper}" for pair, keeper in result.duplicates.items())
+    lines += first_few(f"{pair} gives way to {keeper}" for pair, keeper in result.duplicates.items())
     if result.restored:
         lines.append(f"No longer duplicates: {counted(len(result.restored), 'pair')}.")
     emit(result, lines, as_json=as_json)

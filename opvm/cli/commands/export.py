@@ -44,7 +44,7 @@ def command(context: click.Context, /, dataset: Path, to: str, output: Path, as_
 
         with progress_bars() as progress:
             handout = hand_out(dataset, output, progress=progress, **own)
-        emit(handout, describe_handout(handout), as_json=as_json)
+        emit(handout, describe_handout(handout, dataset), as_json=as_json)
         return
     from opvm.adapters.exporting import export
 

@@ -29,7 +29,9 @@ _OF_PICTURES = {"rgb", "ir", "split", "video", "fps", "offset_s", "calib"}
 @click.option("--offset", "offset_s", type=float, metavar="SECONDS", help="Videos: how much later the thermal starts.")
 @click.option("--calib", metavar="FILE", help="Videos: the cameras' calibration, for a flight that is dark throughout.")
 @click.option("--as-labels", is_flag=True, help="Suggest boxes for a dataset's unlabelled pairs, for LabelImg.")
-@click.option("--annotators", metavar="N|NAMES", help="--as-labels: share the pairs among 3, or ana,ben,chen.")
+@click.option(
+    "--annotators", metavar="N|NAMES", help="--as-labels: share the pairs among 3, or among names: day,night."
+)
 @click.option("--overlap", type=float, help="--as-labels: the share of pairs that everyone gets. [default: 0.1]")
 @click.option("--batch", type=int, help="--as-labels: the most pairs that each gets now.")
 @click.option("--view", type=VIEWS, help="--as-labels: the picture to draw on. [default: blend]")
@@ -58,7 +60,7 @@ def command(model: Path, source: Path | None, as_labels: bool, as_json: bool, **
 
     with progress_bars() as progress:
         suggested = suggest_labels(model, source, progress=progress, **given)
-    emit(suggested, _described_suggestions(suggested), as_json=as_json)
+    emit(suggested, _described_suggestions(suggested, source), as_json=as_json)
 
 
 def _found(done: "Predicted | Suggested") -> str:
@@ -76,7 +78,7 @@ def _described(done: "Predicted") -> Iterator[str]:
     yield f"{'The pictures and detections.json are' if not done.recordings else 'detections.json is'} in {done.output}."
 
 
-def _described_suggestions(done: "Suggested") -> Iterator[str]:
+def _described_suggestions(done: "Suggested", dataset: Path) -> Iterator[str]:
     if done.handout.shares:
         yield _found(done)
         if kept := done.handout.pairs - done.pairs:
@@ -84,4 +86,4 @@ def _described_suggestions(done: "Suggested") -> Iterator[str]:
         if done.unknown_classes:
             yield f"Not suggested, as the dataset does not have them: {', '.join(done.unknown_classes)}."
         yield "The boxes are model-labelled. A file counts only once an annotator has changed it."
-    yield from describe_handout(done.handout)
+    yield from describe_handout(done.handout, dataset)

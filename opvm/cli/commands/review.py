@@ -12,7 +12,7 @@ from opvm.cli.output import EXISTING, counted, emit, first_few, json_option
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
 @click.option("--share", is_flag=True, help="Let others on the network in, by a link with a token.")
 @click.option("--host", metavar="ADDRESS", help="With --share, listen on this address only.")
-@click.option("--team", default="", metavar="NAMES", help="Hold a share for each, also while they are away: ana,ben.")
+@click.option("--team", default="", metavar="NAMES", help="Hold a share for each, also while away: day,night.")
 @click.option(
     "--overlap",
     type=click.FloatRange(0, 1),

@@ -1,3 +1,4 @@
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -64,7 +65,7 @@ def command(dataset: Path, output: Path, then_evaluate: bool, as_json: bool, **o
     with progress_bars() as progress:
         trained = train(dataset, output, progress=progress, **options)
         scored = evaluate(output, dataset, device=options["device"], progress=progress) if then_evaluate else None
-    last = described(scored) if scored else [f"Score it with `opvm eval {output} {dataset}`."]
+    last = described(scored) if scored else [f"Score it with `opvm eval {shlex.join([str(output), str(dataset)])}`."]
     emit(asdict(trained) | {"evaluation": scored}, [*_described(trained), *last], as_json=as_json)
 
 
