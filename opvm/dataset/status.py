@@ -1,6 +1,7 @@
 """A pair's status, derived from what each stage found and from people's decisions, which win."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,19 +14,27 @@ WRITTEN = ("kept", "review")
 
 
 def with_status(pairs: pd.DataFrame, decisions: Mapping[str, list[Decision]]) -> pd.DataFrame:
+    index, pairs = pairs.index, pairs.reset_index(drop=True)
     said = {pair: {decision.action for decision in words} for pair, words in decisions.items()}
-    decision = pairs["id"].map({pair: min(both) if len(both) == 1 else "disputed" for pair, both in said.items()})
-    by = pairs["id"].map({pair: ", ".join(word.by for word in words) for pair, words in decisions.items()})
-    decision, by = decision.astype(pairs["id"].dtype), by.astype(pairs["id"].dtype)
+    decided = pairs["id"][among(pairs["id"], decisions.keys()) if decisions else np.zeros(len(pairs), bool)]
+
+    def column(values: Mapping[str, object], dtype: Any) -> "pd.Series[Any]":
+        return decided.map(values).astype(dtype).reindex(pairs.index)
+
+    text = pairs["id"].dtype
+    decision = column({pair: min(both) if len(both) == 1 else "disputed" for pair, both in said.items()}, text)
+    by = column({pair: ", ".join(word.by for word in words) for pair, words in decisions.items()}, text)
     has_images = pairs["rgb_path"].notna()
     # An accept vouches only for what its reviewer could see.
-    seen = pairs["id"].map({pair: max(word.generation for word in words) for pair, words in decisions.items()})
-    is_unseen = pairs["label_issue"].notna() & (seen.astype(float) < pairs["label_issue_since"].astype(float))
-    edited = pairs[among(pairs["id"], [pair for pair, words in decisions.items() if words[0].needs])]
+    seen = column({pair: max(word.generation for word in words) for pair, words in decisions.items()}, float)
+    is_unseen = pairs["label_issue"].notna() & (seen < pairs["label_issue_since"].astype(float))
+    edited = pairs.loc[
+        decided.index[among(decided, [pair for pair, words in decisions.items() if words[0].needs])], ["id", "edits"]
+    ]
     delays = {
         pair: unfinished(decisions[pair], edits) for pair, edits in zip(edited["id"], edited["edits"], strict=True)
     }
-    delay = pairs["id"].map(delays) if delays else pd.Series(None, pairs.index, object)
+    delay = column(delays, text)
     rules = [  # the first that holds decides
         (decision == "reject", "rejected", "rejected by " + by),
         ((decision == "disputed") & has_images, "review", "reviewers disagree: " + by),
@@ -40,8 +49,11 @@ def with_status(pairs: pd.DataFrame, decisions: Mapping[str, list[Decision]]) ->
         (pairs["sync_issue"].notna(), "review", pairs["sync_issue"]),
         (pairs["label_issue"].notna(), "review", pairs["label_issue"]),
     ]
-    holds = [rule[0].to_numpy(bool) for rule in rules]
-    status = np.select(holds, [rule[1] for rule in rules], "kept")
-    reason = np.select(holds, [rule[2].to_numpy(object) for rule in rules], "")
-    derived = pd.DataFrame({"status": status, "reason": reason}, pairs.index).astype(pairs["id"].dtype)
-    return pairs.assign(status=derived["status"], reason=derived["reason"], decision=decision, decided_by=by)
+    first = np.select([rule[0].to_numpy(bool) for rule in rules], range(len(rules)), len(rules))
+    status = pd.Series([*(rule[1] for rule in rules), "kept"], dtype=text).take(first)
+    reason = pd.Series("", pairs.index, text)
+    for number in set(np.unique(first).tolist()) - {len(rules)}:
+        reason = reason.mask(first == number, rules[number][2].astype(text))
+    return pairs.assign(status=status.set_axis(pairs.index), reason=reason, decision=decision, decided_by=by).set_axis(
+        index
+    )

@@ -62,7 +62,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             ("handed_at", pa.timestamp("us")),
         ]
     ),
-    "thumbnails": pa.schema([("id", _TEXT), ("size", _WHOLE), ("pixels", pa.binary()), ("digest", _TEXT)]),
+    "thumbnails": pa.schema([("id", _TEXT), ("pixels", pa.binary()), ("digest", _TEXT)]),
     "files": pa.schema([*_columns(_TEXT, "source path digest state reason"), *_columns(_WHOLE, "size modified_ns")]),
 }
 
@@ -81,6 +81,11 @@ def new_table(name: str, rows: Rows | pd.DataFrame = ()) -> pd.DataFrame:
 def among(column: "pd.Series[Any]", values: Iterable[Any]) -> "pd.Series[bool]":
     """`isin`, which takes twenty times as long on a column of Arrow strings."""
     return column.astype(object).isin(values)
+
+
+def are_equal(name: str, first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    """pandas would compare each row's arrays in Python."""
+    return len(first) == len(second) and bool(to_arrow(name, first).equals(to_arrow(name, second)))
 
 
 def read_table(name: str, path: Path) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from opvm.dataset.notes import Notebook
 from opvm.dataset.reading import Dataset
 from opvm.dataset.staging import Stage, delete_images, delete_partial_files, finish_commit
 from opvm.dataset.status import with_status
-from opvm.dataset.tables import Rows, among, encode_table, new_table
+from opvm.dataset.tables import Rows, among, are_equal, encode_table, new_table
 from opvm.errors import OpvmError
 from opvm.labels.boxes import Box
 from opvm.parallel import contained
@@ -106,9 +106,8 @@ class Writer:
         table = new_table(name, table)
         if name == "pairs":
             table = with_status(table, standing(read_decisions(self.path)))
-        if not table.equals(self.table(name)):
-            self._before.setdefault(name, self.table(name))
-            self._tables[name] = table
+        self._before.setdefault(name, self.table(name))
+        self._tables[name] = table
 
     def add_rows(self, name: str, rows: Rows | pd.DataFrame, *, replacing: "pd.Series[bool] | None" = None) -> None:
         """Append rows, and drop those that `replacing` marks."""
@@ -117,6 +116,8 @@ class Writer:
 
     def update_pairs(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
         """Set some columns of some pairs: {id: {column: value}}."""
+        if not changes:
+            return
         pairs = self.pairs.copy()
         places = {pair_id: place for place, pair_id in enumerate(pairs["id"].tolist())}
         for column in set().union(*changes.values()):
@@ -183,7 +184,7 @@ class Writer:
         }
         if stale:
             self.update_pairs({pair_id: {"label_digest": derived.label_digest(texts[pair_id])} for pair_id in stale})
-        changed = [name for name, before in self._before.items() if not before.equals(self._tables[name])]
+        changed = [name for name, before in self._before.items() if not are_equal(name, before, self._tables[name])]
         if changed or self.manifest != self._committed or self._stage().exists():
             files = {layout.label_path(pair_id): texts[pair_id] for pair_id in stale}
             files |= derived.outdated_lists(self.path, self._as_decided(), self.manifest.classes)

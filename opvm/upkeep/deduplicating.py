@@ -13,6 +13,7 @@ from opvm.dataset.journal import read_decisions, standing
 from opvm.dataset.layout import SPLITS
 from opvm.dataset.settings import Settings
 from opvm.dataset.status import WRITTEN, with_status
+from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
 from opvm.labels.boxes import Box
 from opvm.progress import Progress, silent
@@ -52,7 +53,7 @@ def mark_duplicates(
     A dataset's first flight costs nothing, since `select` has been through it. The caller commits.
     """
     pairs = _usable(writer.pairs)
-    is_new = pairs["id"].isin(new_ids).to_numpy()
+    is_new = among(pairs["id"], new_ids).to_numpy()
     if not is_new.any() or (is_new.all() and pairs["source"].nunique() == 1):
         return {}
     order = np.argsort(is_new, kind="stable")
@@ -76,20 +77,21 @@ def keep_most_varied(
 def _duplicates(
     writer: Writer, pairs: pd.DataFrame, may_go: Mask, setting: float, progress: Progress, *, afresh: bool = True
 ) -> dict[str, str]:
-    ids, stored = pairs["id"].tolist(), stored_pairs(writer.path, pairs)
-    thumbnails = thumbnails_of(writer, ids, stored, progress, verify=afresh)
+    thumbnails = thumbnails_of(writer, pairs, progress, verify=afresh)
     couples = lookalikes(thumbnails)
     if afresh:  # a hash does not survive more than a little drift
-        later = np.arange(1, len(ids))
+        later = np.arange(1, len(pairs))
         couples = np.unique(np.vstack([couples, np.column_stack([later, later - 1])]), axis=0)
     couples = couples[may_go[couples[:, 0]]]
     scores = likeness(thumbnails, couples, setting)
     scores[is_flat(thumbnails)[couples].all(axis=1)] = _LEAST_LIKENESS
     couples, scores = couples[scores >= _LEAST_LIKENESS], scores[scores >= _LEAST_LIKENESS]
     couples = couples[best_few(couples[:, 0], scores, len(couples))]
+    involved = np.unique(couples)  # in a large dataset, a new flight meets few of the old pairs
+    pairs, couples = pairs.iloc[involved], np.searchsorted(involved, couples)
     notes = writer.notebook.notes("comparisons")
-    keepers = find_keepers(_contenders(writer, pairs, stored, may_go), couples, setting, notes, progress)
-    return _named(ids, keepers)
+    keepers = find_keepers(_contenders(writer, pairs, may_go[involved]), couples, setting, notes, progress)
+    return _named(pairs["id"].tolist(), keepers)
 
 
 def _least_varied(writer: Writer, pairs: pd.DataFrame, count: int, progress: Progress) -> dict[str, str]:
@@ -102,19 +104,20 @@ def _least_varied(writer: Writer, pairs: pd.DataFrame, count: int, progress: Pro
         return notes.once(pair.stamp(), lambda: pair.thumbnail(pair.rgb_path))
 
     visible = np.array(for_each(thumbnail, stored, "Choosing", progress))
-    points = traits(visible, thumbnails_of(writer, ids, stored, progress, verify=False))
+    points = traits(visible, thumbnails_of(writer, pairs, progress, verify=False))
     return _named(ids, most_varied(points, max(count, int(pairs["decision"].notna().sum())), _ranks(writer, pairs)))
 
 
-def _contenders(writer: Writer, pairs: pd.DataFrame, stored: Sequence[StoredPair], may_go: Mask) -> list[Contender]:
+def _contenders(writer: Writer, pairs: pd.DataFrame, may_go: Mask) -> list[Contender]:
     boxes: dict[str, list[Box]] = {id_: [] for id_ in pairs["id"][pairs["label_origin"].notna()].tolist()}
-    columns = (writer.table("boxes")[name].tolist() for name in ("id", "label", "cx", "cy", "w", "h"))
+    own = writer.table("boxes")[among(writer.table("boxes")["id"], boxes.keys())]
+    columns = (own[name].tolist() for name in ("id", "label", "cx", "cy", "w", "h"))
     for id_, *box in zip(*columns, strict=True):
-        boxes.get(id_, []).append(Box(*box))
+        boxes[id_].append(Box(*box))
     flights = [name for name, source in writer.manifest.sources.items() if source.kind == "flight"]
     is_photo = pairs["source"].isin(flights) & pairs["rgb_time_s"].isna()
     is_safe = ~may_go | pairs["decision"].notna()
-    labels = [boxes.get(id_) for id_ in pairs["id"].tolist()]
+    stored, labels = stored_pairs(writer.path, pairs), [boxes.get(id_) for id_ in pairs["id"].tolist()]
     return list(map(Contender, stored, _ranks(writer, pairs).tolist(), is_safe.tolist(), is_photo.tolist(), labels))
 
 
@@ -124,7 +127,7 @@ def _ranks(writer: Writer, pairs: pd.DataFrame) -> Indices:
     merits = [
         pairs["decision"].notna(),
         pairs["label_origin"].notna(),
-        pairs["id"].isin(handed_out),
+        among(pairs["id"], handed_out),
         pairs["status"] == "kept",
         pairs["split"].isin(SPLITS),
     ]

@@ -1,6 +1,6 @@
 """Reading stored pairs no larger than a job needs, and the table of their thumbnails."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,17 +13,16 @@ from opvm.curation.batches import for_each
 from opvm.curation.glances import View, shrunk, view_side
 from opvm.curation.hashes import SIDE, is_flat, thumbnail
 from opvm.dataset.stamps import stamp_of
+from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
-from opvm.errors import BadFileError
 from opvm.progress import Progress
-from opvm.upkeep.stored import RESTORE, read_stored, stored_digest
+from opvm.upkeep.stored import read_stored, stored_digest
 
 THUMBNAILS = "thumbnails"
 _USUAL_SIDE = 640  # of a thermal sensor; public sets often enlarge their pictures
 
 
 class _Thumbnail(NamedTuple):
-    size: int
     pixels: bytes
     digest: str | None
 
@@ -77,45 +76,36 @@ def in_shooting_order(pairs: pd.DataFrame) -> pd.DataFrame:
     return pairs.iloc[order].reset_index(drop=True)
 
 
-def thumbnails_of(
-    writer: Writer, ids: Sequence[str], stored: Sequence[StoredPair], progress: Progress, *, verify: bool
-) -> Pixels:
+def thumbnails_of(writer: Writer, pairs: pd.DataFrame, progress: Progress, *, verify: bool) -> Pixels:
     """One for each pair: the thermal picture's, or the visible one's if that is flat. Each is made only once.
 
-    Pictures get replaced, by a mend or by hand. The size mostly tells, and `verify` reads the files to be sure.
+    Pictures get replaced, by a mend or by hand, and `verify` reads the files to notice that.
     """
     notes, table = writer.notebook.notes(THUMBNAILS), writer.table(THUMBNAILS)
-    columns = (table[name].tolist() for name in ("id", "size", "pixels", "digest"))
-    known = {id_: _Thumbnail(*entry) for id_, *entry in zip(*columns, strict=True)}
+    due = pairs if verify else pairs[~among(pairs["id"], table["id"].tolist())]
+    columns = (table[name].tolist() for name in ("id", "pixels", "digest"))
+    known = {id_: _Thumbnail(*entry) for id_, *entry in zip(*columns, strict=True)} if verify else {}
 
     def made(pair: StoredPair) -> tuple[Pixels, str]:
         thermal = pair.thumbnail(pair.ir_path)
         is_visible = bool(is_flat(thermal))
         return pair.thumbnail(pair.rgb_path) if is_visible else thermal, _digest(pair, is_visible)
 
-    def current(place: int) -> _Thumbnail:
-        pair, old = stored[place], known.get(ids[place])
+    def renewed(item: tuple[str, StoredPair]) -> tuple[str, bytes, str] | None:
+        (pair_id, pair), old = item, known.get(item[0])
         if old and isinstance(old.digest, str) and old.digest == _digest(pair, " " in old.digest):
-            return old
+            return None
         pixels, digest = notes.once(pair.stamp(), lambda: made(pair))
-        return _Thumbnail(sizes[place], pixels.tobytes(), digest)
+        return pair_id, pixels.tobytes(), digest
 
-    sizes = [_size(pair.ir_path) for pair in stored]
-    due = [place for place, id_ in enumerate(ids) if verify or id_ not in known or known[id_].size != sizes[place]]
-    found = zip((ids[place] for place in due), for_each(current, due, "Hashing", progress), strict=True)
-    if new := {id_: entry for id_, entry in found if entry is not known.get(id_)}:
-        known |= new
-        rows = [(id_, *entry) for id_, entry in known.items()]
-        writer.set_table(THUMBNAILS, pd.DataFrame(rows, columns=["id", *_Thumbnail._fields]))
-    return np.frombuffer(b"".join(known[id_].pixels for id_ in ids), np.uint8).reshape(-1, SIDE, SIDE)
+    items = list(zip(due["id"].tolist(), stored_pairs(writer.path, due), strict=True))
+    if rows := list(filter(None, for_each(renewed, items, "Hashing", progress))):
+        new = pd.DataFrame(rows, columns=["id", *_Thumbnail._fields])
+        writer.add_rows(THUMBNAILS, new, replacing=among(table["id"], new["id"].tolist()))
+    table = writer.table(THUMBNAILS)
+    pixels = table["pixels"].to_numpy()[pd.Index(table["id"]).get_indexer(pd.Index(pairs["id"]))]
+    return np.frombuffer(b"".join(pixels), np.uint8).reshape(-1, SIDE, SIDE)
 
 
 def _digest(pair: StoredPair, with_visible: bool) -> str:
     return " ".join(stored_digest(path) for path in [pair.ir_path, *[pair.rgb_path] * with_visible])
-
-
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError as error:
-        raise BadFileError(path, "the image is missing", RESTORE) from error
