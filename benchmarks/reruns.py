@@ -2,12 +2,13 @@
 
     python benchmarks/reruns.py [--pairs 2000] [--only merge] [--stops 0] [--inputs DIR]
 
-DIR keeps the pairs from one call to the next. It needs a POSIX system.
+Runs are compared in processor time. DIR keeps the pairs from one call to the next. It needs a POSIX system.
 """
 
 import argparse
 import os
 import random
+import resource
 import shutil
 import signal
 import subprocess
@@ -20,15 +21,15 @@ from faults import write_pairs, write_votes
 
 import opvm
 
-# Prints the seconds that the call takes once its libraries are loaded.
+# Prints the processor seconds that the call takes once its libraries are loaded.
 API = """
 import importlib, sys, time
 from opvm.cli import opvm
 for module in sys.argv[1].split():
     importlib.import_module(f"opvm.{module}")
-start = time.perf_counter()
+start = time.process_time()
 opvm.main(sys.argv[2:], standalone_mode=False)
-print(time.perf_counter() - start)
+print(time.process_time() - start)
 """
 LIBRARIES = {
     "import": "operations.taking_in review.figures",
@@ -41,13 +42,14 @@ NAMES = ("import --no-split", "import", "merge", "dedup", "split", "register --f
 
 
 def timed(*words: object) -> tuple[float, str]:
-    start = time.perf_counter()
+    start = resource.getrusage(resource.RUSAGE_CHILDREN)
     done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, check=True)
-    return time.perf_counter() - start, done.stdout
+    end = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return end.ru_utime + end.ru_stime - start.ru_utime - start.ru_stime, done.stdout
 
 
 def through_api(words: list[object]) -> tuple[float, float]:
-    """Seconds of the call, and of its whole process."""
+    """Processor seconds of the call, and of its whole process."""
     whole, printed = timed("-c", API, LIBRARIES[str(words[0])], *words)
     return float(printed.split()[-1]), whole
 
@@ -95,7 +97,7 @@ def main() -> None:
                     shutil.copytree(inputs / "imported", dataset)
                 if options.stops:
                     waits.append(
-                        seconds_to_stop(words, rng.uniform(0.2, 5), (signal.SIGINT, signal.SIGTERM)[attempt % 2])
+                        seconds_to_stop(words, rng.uniform(0.2, 12), (signal.SIGINT, signal.SIGTERM)[attempt % 2])
                     )
             if options.stops:
                 print(f"{name:18} stopped after", *(f"{wait:.2f}" for wait in waits if wait), "s", flush=True)
