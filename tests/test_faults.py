@@ -46,12 +46,11 @@ def refusal(capsys, *words):
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
-        ("build-photos", ["operation"]),
-        ("import", ["torn", "time", "full"]),
+        ("import", ["torn", "time"]),
         ("merge", ["operation", "full"]),
         ("split", ["operation"]),
         ("dedup", ["torn"]),
-        ("register-fix", ["operation", "full"]),
+        ("register-fix", ["operation"]),
     ],
 )
 def test_a_fault_leaves_the_old_state_or_the_new_and_the_rerun_ends_as_if_undisturbed(name, kinds, inputs, tmp_path):

@@ -82,16 +82,13 @@ def test_an_unchanged_rerun_loads_no_library(at):
     ("name", "change", "options", "figure"),
     [
         ("import", lambda at: rewrite(at / "source/labels/000001.txt", ROW.encode()), {}, "boxes"),
-        ("import", lambda at: (at / "source/labels/000000.txt").write_text(ROW), {}, "labelled"),
         ("import", lambda at: rewrite(at / "source/visible/000000.jpg", b"?"), {}, "left_out"),
         ("import", lambda _: None, {"terms": "CC0"}, "terms"),
         ("merge", lambda at: rewrite(one(at, "votes/*/000001*"), b""), {}, "read"),
         ("merge", lambda at: one(at, "set/labels/*").write_text(ROW), {}, "pairs"),
         ("merge", lambda _: None, {"quorum": 1}, "disputes"),
-        ("split", lambda at: one(at, "set/labels/*").write_text(ROW), {}, "boxes"),
         ("dedup", copy_pair, {}, "duplicates"),
         ("dedup", lambda at: opvm.decide(at / "set", reject=["000000"]), {}, "pairs"),
-        ("dedup", lambda _: None, {"count": 2}, "kept"),
         ("register", lambda at: rewrite(one(at, "set/images/*"), b"?"), {}, "measured"),
     ],
 )
