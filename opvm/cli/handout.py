@@ -35,9 +35,8 @@ def labelimg_options(command: Command) -> Command:
 
 def describe_handout(result: "Handout", dataset: Path) -> list[str]:
     if not result.shares:
-        return [
-            "Nothing was written: every pair is " + ("out for review." if result.review else "handed out or labelled.")
-        ]
+        given = "handed out or labelled. Leave --annotators out to write them again."
+        return [f"Nothing was written: every pair is {'out for review.' if result.review else given}"]
     shared = f", {result.shared:,} of them to everyone" if result.shared else ""
     purpose = " for review" if result.review else ""
     lines = [f"Handed out {counted(result.pairs, 'pair')}{purpose}{shared}. Classes: {', '.join(result.classes)}."]

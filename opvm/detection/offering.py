@@ -8,6 +8,7 @@ from pathlib import Path
 
 from opvm.arrays import Pixels
 from opvm.building.cards import Flight
+from opvm.calibration.rig_file import Calibration
 from opvm.dataset.layout import safe_name
 from opvm.dataset.reading import Dataset
 from opvm.errors import BadFileError, OpvmError
@@ -16,8 +17,11 @@ from opvm.flights.recordings import Recording
 from opvm.imaging.stills import read_thermal, read_visible
 from opvm.parallel import in_parallel
 from opvm.progress import Progress
+from opvm.registration.calibrated import lender_of
 from opvm.registration.framing import Framing, frame
 from opvm.registration.pictures import register_rig, to_8_bit
+
+CALIBRATION_REMEDY = ". Give a calibration of the two cameras with --calib"
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,9 @@ def dataset_pairs(data: Dataset, split: str | None) -> list[Offered]:
     ]
 
 
-def registered_pairs(flights: Sequence[Flight], progress: Progress) -> tuple[list[Offered], dict[str, str]]:
+def registered_pairs(
+    flights: Sequence[Flight], calibration: Calibration | None, progress: Progress
+) -> tuple[list[Offered], dict[str, str]]:
     """The photo pairs that could be registered, and the other files with the reason for each."""
     left_out = _reasons(one for flight in flights for one in flight.left_out)
     found, photos = [photo for flight in flights for photo in flight.photos], []
@@ -54,13 +60,16 @@ def registered_pairs(flights: Sequence[Flight], progress: Progress) -> tuple[lis
             left_out[str(fault.path)] = fault.cause
         else:
             photos.append(photo)
-    results = register_rig([(photo.rgb, photo.ir) for photo in photos], progress=progress) if photos else []
+    files = [(photo.rgb, photo.ir) for photo in photos]
+    results = register_rig(files, progress=progress, lent_rig=lender_of(calibration)) if photos else []
     offered: list[Offered] = []
     taken: set[str] = set()
     for place, (photo, result) in enumerate(zip(photos, results, strict=True), 1):
         framing = frame(result.transform) if result.transform and result.verdict != "reject" else None
         if framing is None:
-            left_out[str(photo.rgb)] = f"it could not be registered: {result.reason or 'the views barely overlap'}"
+            remedy = CALIBRATION_REMEDY * result.needs_rig
+            cause = result.reason or "the views barely overlap"
+            left_out[str(photo.rgb)] = f"it could not be registered: {cause}{remedy}"
             continue
         name = unused_name(photo.name, taken, place)
         offered.append(Offered(name, photo.rgb, photo.ir, partial(_framed, photo, framing), framing, result.reason))

@@ -12,7 +12,7 @@ import numpy as np
 
 from opvm.arrays import Indices, Pixels
 from opvm.building.cards import flights_in, named_flight
-from opvm.calibration.rig_file import read_calibration
+from opvm.calibration.rig_file import Calibration, read_calibration
 from opvm.dataset.disk import write_whole
 from opvm.dataset.manifest import is_dataset
 from opvm.dataset.reading import Dataset
@@ -93,10 +93,10 @@ def predict(
     if folder.suffix.lower() == ".mp4":
         raise OpvmError(f"-o names a folder, not {folder}. The annotated video goes into its `{VIDEOS}` folder.")
     with ExitStack() as stack:
-        pairs, recordings, left_out = _offered(source, rgb, ir, split, folder, stack, progress)
-        if not recordings and pairs and (fps or calib or offset_s is not None):
-            raise OpvmError("--fps, --offset and --calib are for raw videos, and here are none. Leave them out.")
         calibration = read_calibration(Path(calib)) if calib else None
+        pairs, recordings, left_out = _offered(source, rgb, ir, split, calibration, folder, stack, progress)
+        if not recordings and pairs and (fps or offset_s is not None):
+            raise OpvmError("--fps and --offset are for raw videos, and here are none. Leave them out.")
         _require_any(pairs or recordings, left_out)
         claim(folder, "predict")
         in_step = [synced(recording, offset_s, progress) for recording in recordings]
@@ -174,11 +174,14 @@ def _offered(
     rgb: PathLike | None,
     ir: PathLike | None,
     split: str | None,
+    calibration: Calibration | None,
     folder: Path,
     stack: ExitStack,
     progress: Progress,
 ) -> tuple[list[Offered], list[Recording], dict[str, str]]:
     if source and not rgb and not ir and is_dataset(Path(source)):
+        if calibration:
+            raise OpvmError("A dataset's pairs are registered already. Leave --calib out.")
         return dataset_pairs(Dataset.open(source), split), [], {}
     if split:
         raise OpvmError("Only a dataset has splits. Leave --split out for raw photos and videos.")
@@ -188,7 +191,7 @@ def _offered(
         flights = [named_flight(Path(rgb), Path(ir))]
     else:
         raise OpvmError("Name a dataset or a folder of photos or videos, or else both --rgb and --ir.")
-    pairs, left_out = registered_pairs(flights, progress)
+    pairs, left_out = registered_pairs(flights, calibration, progress)
     recordings, unused = open_recordings(flights, stack)
     return pairs, recordings, left_out | unused
 

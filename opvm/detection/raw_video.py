@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from opvm.arrays import Complexes, Indices, Pixels, Size
+from opvm.arrays import Complexes, Indices, Pixels
 from opvm.building.aligning import final_timing, first_timing, is_unsure, likely_rates
 from opvm.building.videos import SYNC_ISSUE
 from opvm.calibration.rig_file import Calibration
 from opvm.curation.quality import FROZEN
-from opvm.detection.offering import Offered
-from opvm.errors import BadFileError, OpvmError
+from opvm.detection.offering import CALIBRATION_REMEDY, Offered
+from opvm.errors import BadFileError
 from opvm.flights.footage import Footage, Frame, nearest_in
 from opvm.flights.moments import FARTHEST_APART_S, Moment, choose_moments
 from opvm.flights.recordings import Recording
@@ -21,13 +21,13 @@ from opvm.flights.timing import Timing
 from opvm.imaging.stretch import Levels, levels_of, steady_levels, stretch
 from opvm.imaging.thermal import thermal_from_array
 from opvm.progress import Progress
-from opvm.registration.calibrated import calibrated_transform, is_of_pair
+from opvm.registration.calibrated import lender_of
 from opvm.registration.framing import Framing, frame
 from opvm.registration.pictures import views_of
-from opvm.registration.rig import Rig, lent_rig
+from opvm.registration.rig import Rig
 from opvm.registration.surveying import Shot
 from opvm.registration.transform import Transform
-from opvm.registration.verdicts import PAIRS_TO_VOUCH, Registration, register_shots
+from opvm.registration.verdicts import Registration, register_shots
 from opvm.registration.views import Views
 
 _LEAST_MOMENTS = 8  # that a short recording is registered at; a longer one, once a second
@@ -99,11 +99,7 @@ def anchors_of(
             levels[one, moment] = levels_of(pictures[1])
         return views_of(pictures[0], thermal_from_array(pictures[1]))
 
-    calibrated = cache(partial(_calibrated_rig, calibration))
-
-    def lent(views: Views) -> Rig | None:
-        return calibrated(views.ir_size_wh, views.rgb_size_wh)
-
+    lent = lender_of(calibration)
     shots = [Shot(partial(load, one, at), one.rgb.serial, lent) for one in recordings for at in one.moments]
     results = iter(register_shots(shots, progress) if shots else [])
     return [
@@ -162,15 +158,6 @@ def _pictures(one: Synced, rgb_frame: int, ir_frame: int) -> tuple[Pixels, Pixel
         return None
 
 
-def _calibrated_rig(calibration: Calibration | None, ir_size_wh: Size, rgb_size_wh: Size) -> Rig | None:
-    if calibration is None:
-        return None
-    if not is_of_pair(calibration):
-        raise OpvmError("The calibration is of the thermal camera alone. Calibrate the pair with --rgb.")
-    scaled = calibration.scaled_to(ir_size_wh, rgb_size_wh)
-    return lent_rig([calibrated_transform(scaled, rgb_size_wh)], [scaled.rig_error_px or 1], PAIRS_TO_VOUCH)
-
-
 def _anchors(one: Synced, results: Sequence[Registration], levels: Sequence[Levels | None]) -> list[Anchor] | str:
     """A moment that was rejected takes the transform of the nearest one that was not, and says so."""
     if not results:
@@ -191,7 +178,7 @@ def _anchors(one: Synced, results: Sequence[Registration], levels: Sequence[Leve
         if framing := framings[result.rig]:
             found[place] = Anchor(float(times_s[place]), transform, framing, own_levels, result.reason)
     if not found:
-        remedy = ". Give a calibration of the two cameras with --calib" * any(result.needs_rig for result in results)
+        remedy = CALIBRATION_REMEDY * any(result.needs_rig for result in results)
         return f"it could not be registered: {results[len(results) // 2].reason or 'the views barely overlap'}{remedy}"
     usable = np.array(list(found))
     nearest = usable[nearest_in(times_s[usable], times_s)].tolist()

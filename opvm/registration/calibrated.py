@@ -1,12 +1,17 @@
 """A calibration in the registration's own terms, and how well footage agrees with it."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from opvm.arrays import Complexes, Floats, Size
 from opvm.calibration.rig_file import Calibration
+from opvm.errors import OpvmError
+from opvm.registration.rig import Rig, lent_rig
 from opvm.registration.transform import Transform, centre_of, lattice, to_complex, to_xy
+from opvm.registration.verdicts import PAIRS_TO_VOUCH
+from opvm.registration.views import Views
 
 
 def calibrated_transform(calibration: Calibration, rgb_size_wh: Size) -> Transform:
@@ -17,6 +22,21 @@ def calibrated_transform(calibration: Calibration, rgb_size_wh: Size) -> Transfo
     images = to_complex(mapping(to_xy(points)))
     transform = nearest_transform(size, rgb_size_wh, points, images)
     return Transform(transform.parameters, size, rgb_size_wh, transform.parameters)
+
+
+def lender_of(calibration: Calibration | None) -> Callable[[Views], Rig | None]:
+    """Gives the rig that a calibration of the pair has at some pictures' sizes."""
+
+    @cache
+    def rig_at(ir_size_wh: Size, rgb_size_wh: Size) -> Rig | None:
+        if calibration is None:
+            return None
+        if not is_of_pair(calibration):
+            raise OpvmError("The calibration is of the thermal camera alone. Calibrate the pair with --rgb.")
+        scaled = calibration.scaled_to(ir_size_wh, rgb_size_wh)
+        return lent_rig([calibrated_transform(scaled, rgb_size_wh)], [scaled.rig_error_px or 1], PAIRS_TO_VOUCH)
+
+    return lambda views: rig_at(views.ir_size_wh, views.rgb_size_wh)
 
 
 def nearest_transform(ir_size_wh: Size, rgb_size_wh: Size, points: Complexes, images: Complexes) -> Transform:

@@ -18,6 +18,7 @@ from opvm.imaging.stills import read_thermal, read_visible
 from opvm.imaging.stretch import levels_of, stretch
 from opvm.imaging.thermal import Thermal, colour_to_8_bit, thermal_from_array
 from opvm.progress import Progress, silent
+from opvm.registration.rig import Rig
 from opvm.registration.surveying import Shot
 from opvm.registration.verdicts import Registration, register_shots
 from opvm.registration.views import Views
@@ -37,10 +38,12 @@ def register_rig(
     *,
     progress: Progress = silent,
     on_unreadable: Callable[[BadFileError], object] | None = None,
+    lent_rig: Callable[[Views], Rig | None] = lambda _: None,
 ) -> list[Registration]:
     """Register (rgb, ir) pairs in shooting order, solving their rig together. A change of zoom starts a new rig.
 
     A file that cannot be read raises BadFileError. With `on_unreadable`, that hears of it and the pair is rejected.
+    `lent_rig` gives what is known of the cameras from elsewhere, for pictures that are dark throughout.
     """
     file_sizes: dict[int, Size] = {}
 
@@ -55,7 +58,7 @@ def register_rig(
             on_unreadable(error)
             return None
 
-    shots = [Shot(partial(load, index, *pair), _cameras_of(pair)) for index, pair in enumerate(pairs)]
+    shots = [Shot(partial(load, index, *pair), _cameras_of(pair), lent_rig) for index, pair in enumerate(pairs)]
     results = register_shots(shots, progress)
     return [replace(result, ir_file_size_wh=file_sizes.get(index)) for index, result in enumerate(results)]
 

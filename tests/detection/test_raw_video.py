@@ -11,7 +11,7 @@ from opvm.calibration.lens import Lens
 from opvm.calibration.rig_file import Calibration, write_calibration
 from opvm.detection import predict, predicting
 from opvm.detection.suppression import Detections
-from opvm.simulation import write_video_card
+from opvm.simulation import simulate_shots, write_photo_card, write_video_card
 from opvm.simulation.aircraft import rotation
 from tests.flying import frames_of, small_aircraft, true_error, write_video
 
@@ -78,6 +78,11 @@ def test_a_calibration_carries_a_dark_flight_with_16_bit_values(flight, seen, tm
     assert true_error(seen[5].framing.transform, craft.ir_to_rgb) < 0.5
     thermal = seen[5].read()[1]
     assert (thermal.dtype, np.ptp(thermal) > 100) == (np.uint8, True)
+    write_photo_card(tmp_path / "photos", simulate_shots(1, aircraft=craft, lighting=["night"]))
+    with pytest.raises(OpvmError, match="--calib"):
+        predict("model", tmp_path / "photos", tmp_path / "stills")
+    assert predict("model", tmp_path / "photos", tmp_path / "stills", calib=tmp_path / "rig.yaml").pairs == 1
+    assert true_error(seen[-1].framing.transform, craft.ir_to_rgb) < 0.5
 
 
 def test_videos_that_give_no_pair_are_named(flight, tmp_path):

@@ -27,7 +27,7 @@ _OF_PICTURES = {"rgb", "ir", "split", "video", "fps", "offset_s", "calib"}
 @click.option("--video/--no-video", default=None, help="Videos: write an annotated one into DIR/videos. [default: on]")
 @click.option("--fps", type=float, help="Videos: the most frames a second to detect in. [default: all]")
 @click.option("--offset", "offset_s", type=float, metavar="SECONDS", help="Videos: how much later the thermal starts.")
-@click.option("--calib", metavar="FILE", help="Videos: the cameras' calibration, for a flight that is dark throughout.")
+@click.option("--calib", metavar="FILE", help="The cameras' calibration, for a raw flight that is dark throughout.")
 @click.option("--as-labels", is_flag=True, help="Suggest boxes for a dataset's unlabelled pairs, for LabelImg.")
 @click.option(
     "--annotators", metavar="N|NAMES", help="--as-labels: share the pairs among 3, or among names: day,night."
