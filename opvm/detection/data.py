@@ -63,7 +63,8 @@ class PairedDataset(torch.utils.data.Dataset[Item]):
         """A picture that is not among `spectra` is not decoded, and is black."""
         self.folder, self.samples, self.imgsz = folder, samples, whole_cells(imgsz)
         self.augmentation, self.spectra = augmentation, spectra
-        self._cache: list[Pixels] = []
+        self._cache = torch.empty(0, dtype=torch.uint8)  # a tensor, which worker processes share and do not copy
+        self._starts = [0]
         self._alike: dict[tuple[bool, ...], list[int]] = defaultdict(list)
         for index, sample in enumerate(samples):
             self._alike[sample.labelled].append(index)
@@ -77,20 +78,26 @@ class PairedDataset(torch.utils.data.Dataset[Item]):
         samples = require_samples(samples_by_split(data, data.classes).get(split, []), split, data)
         return cls(data.path, samples, imgsz, Augmentation() if augment else None)
 
-    def preload(self, progress: Progress = silent) -> None:
-        """Keep as many resized pairs in memory as fit in `CACHE_BYTES`."""
-        sizes = np.cumsum([4 * np.prod(self.letterbox(index).inner_wh) for index in range(len(self))])
-        count = int(np.searchsorted(sizes, CACHE_BYTES))
-        self._cache = list(counting(in_parallel(self.pictures, range(count)), "Decoding images", count, progress))
+    def preload(self, progress: Progress = silent, most_bytes: int = CACHE_BYTES) -> None:
+        """Keep as many resized pairs in memory as fit."""
+        starts = np.cumsum([0, *(4 * np.prod(self.letterbox(index).inner_wh) for index in range(len(self)))])
+        starts = starts[starts <= most_bytes].tolist()
+        cache, count = torch.empty(starts[-1], dtype=torch.uint8), len(starts) - 1
+        for index, pixels in enumerate(
+            counting(in_parallel(self.pictures, range(count)), "Decoding images", count, progress)
+        ):
+            cache.numpy()[starts[index] : starts[index + 1]] = pixels.ravel()
+        self._cache, self._starts = cache, starts
 
     def letterbox(self, index: int) -> Letterbox:
         return Letterbox.of(self.samples[index].size_wh, self.imgsz)
 
     def pictures(self, index: int) -> Pixels:
         """Resized, but neither padded nor augmented."""
-        if 0 <= index < len(self._cache):
-            return self._cache[index]
-        return self.samples[index].pictures(self.folder, self.letterbox(index).inner_wh, self.spectra)
+        width, height = self.letterbox(index).inner_wh
+        if 0 <= index < len(self._starts) - 1:
+            return self._cache.numpy()[self._starts[index] : self._starts[index + 1]].reshape(height, width, 4)
+        return self.samples[index].pictures(self.folder, (width, height), self.spectra)
 
     def __len__(self) -> int:
         return len(self.samples)

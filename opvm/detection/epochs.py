@@ -17,7 +17,7 @@ from opvm.detection import drawing, plots, preparing, runs
 from opvm.detection.checkpoints import Card, Checkpoint, save_checkpoint
 from opvm.detection.data import Batch, PairedDataset
 from opvm.detection.inference import detect
-from opvm.detection.loading import Step, batches, steps_an_epoch
+from opvm.detection.loading import Step, batches, cache_bytes, steps_an_epoch
 from opvm.detection.loss import TERMS
 from opvm.detection.metrics import measure
 from opvm.detection.models.detector import Detector
@@ -68,7 +68,7 @@ class Epochs:
         def read() -> None:
             if team.rank and team.rank % team.on_this_machine == 0:  # another machine may have another copy
                 preparing.check_same_images(snapshot, folder, dataset, progress)
-            self.train.preload(progress)
+            self.train.preload(progress, cache_bytes(team))
             self.val.preload(progress)
 
         team.gathered(read)

@@ -1,6 +1,7 @@
 """The batches of a run, or one process's share of them. Every random draw follows from the seed and the epoch."""
 
 import math
+import shutil
 import sys
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from opvm.detection.data import Batch, PairedDataset
+from opvm.detection.data import CACHE_BYTES, Batch, PairedDataset
 from opvm.detection.recipe import TrainingRecipe
 from opvm.detection.team import Team
 from opvm.errors import OpvmError
@@ -25,6 +26,13 @@ class Step(NamedTuple):
     keys: list[tuple[int, int]]  # each of this process's pairs, with the seed of its augmentation
     pairs: int  # that count. It is 0 where a batch has none left for this process, which then only keeps in step
     all_pairs: int  # of all processes
+
+
+def cache_bytes(team: Team) -> int:
+    """Worker processes read the cache through shared memory, of which a container may have little."""
+    if team.device.type != "cuda" or sys.platform != "linux":
+        return CACHE_BYTES
+    return min(CACHE_BYTES, shutil.disk_usage("/dev/shm").free // (2 * team.on_this_machine))
 
 
 def steps_an_epoch(pairs: int, recipe: TrainingRecipe) -> int:
@@ -56,7 +64,7 @@ def batches(
         batch_size=None,
         sampler=(step for epoch in range(first_epoch, recipe.epochs) for step in plan(len(pairs), recipe, epoch, team)),
         num_workers=workers,
-        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,  # which shares the cache
+        multiprocessing_context="spawn" if workers else None,
         collate_fn=_unchanged,
         pin_memory=is_cuda,
         worker_init_fn=_use_one_thread,

@@ -123,15 +123,15 @@ def test_a_spectrum_that_the_model_does_not_use_is_not_decoded(squares):
     assert pixels.max((0, 1)).tolist() == [0, 0, 0, 255]
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_workers_make_the_same_batches_and_pass_on_a_bad_file(squares):
     recipe = TrainingRecipe(epochs=2, batch=1, last_epochs_without_mosaic=1)
 
-    def made(workers):
+    def made(workers, cached_bytes=0):
         pairs = PairedDataset.open(squares, imgsz=64)
+        pairs.preload(most_bytes=cached_bytes)
         return [batch.pixels for _, batch in batches(pairs, recipe, 0, Team(torch.device("cpu")), workers)]
 
-    assert torch.equal(torch.cat(made(0)), torch.cat(made(1)))
+    assert torch.equal(torch.cat(made(0)), torch.cat(made(1, cached_bytes=64 * 64 * 4)))
     (squares / "images/a.png").write_bytes(b"no picture")
     with pytest.raises(BadFileError, match=r"a\.png"):
         made(1)
