@@ -1,16 +1,21 @@
 """What an import reports."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from opvm.adapters.offers import Published
 from opvm.dataset.layout import SPLITS
-from opvm.flights.pairing import LeftOut
+
+if TYPE_CHECKING:  # an unchanged rerun reads `Imported` back without loading a library
+    import pandas as pd
+
+    from opvm.adapters.offers import Published
+    from opvm.flights.pairing import LeftOut
 
 _PARTICULARS = re.compile(r" \(.*\)|^\S+ (?=is used)")
 
@@ -55,6 +60,6 @@ def count_splits(pairs: pd.DataFrame, boxes: pd.DataFrame, published: Mapping[st
     for split in (*SPLITS, "excluded", "no split", "all"):
         chosen = (splits == split) | (split == "all")
         if chosen.any() or split in published:
-            stated = published.get(split, Published(None, None))
+            stated = published.get(split, (None, None))
             counts.append(Count(split, int(chosen.sum()), int(box_counts[chosen].sum()), *stated))
     return counts

@@ -15,7 +15,7 @@ from opvm.arrays import Complexes, Floats, Indices, Mask
 from opvm.curation.footprints import Footprint, cells_of, on_flat_maps, outline, rectangle
 from opvm.curation.hashes import is_flat, likeness, lookalikes
 from opvm.curation.landmarks import Landmarks
-from opvm.curation.mosaics import Links, Mosaic, find_links, lay_out
+from opvm.curation.mosaics import Links, Mosaic, Recall, find_links, lay_out
 from opvm.progress import Progress, silent
 
 Places = csr_array
@@ -46,11 +46,13 @@ class Shots:
     view_share: Floats  # of the visible original's longer side
 
 
-def find_places(shots: Shots, *, when_in_doubt: bool, progress: Progress = silent) -> Places:
+def find_places(
+    shots: Shots, *, when_in_doubt: bool, progress: Progress = silent, recall: Recall = lambda _, find: find()
+) -> Places:
     """`when_in_doubt` says whether pairs that may share ground do: yes for splitting, no for finding fault."""
     count = len(shots.flight)
     follows = np.append(False, shots.flight[1:] == shots.flight[:-1])
-    along, links, loose = find_links(shots.landmarks, follows, progress)
+    along, links, loose = find_links(shots.landmarks, follows, progress, recall)
     has_position = np.isfinite(shots.lat + shots.lon)
     tables = [_couples(np.array(list(links), int).reshape(-1, 2), count), _couples(_twins(shots, follows), count)]
     # A wrong revisit would fold the whole mosaic, so the one without any counts as well.

@@ -1,6 +1,6 @@
 """Laying pairs out on the ground from their pictures alone. It shows overlaps too thin to be matched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from opvm.curation.hashes import best_few
 from opvm.curation.landmarks import Landmarks, Link, find_link, shared_words
 from opvm.progress import Progress
 
+Recall = Callable[[tuple[int, int], Callable[[], Link | None]], Link | None]  # a couple's link, if known, or else found
 Links = Mapping[tuple[int, int], Link]  # from the later pair into the earlier
 
 _REVISITS = 4  # tried for each pair
@@ -30,15 +31,20 @@ class Mosaic:
     centre: Complexes
 
 
-def find_links(landmarks: Sequence[Landmarks], follows: Mask, progress: Progress) -> tuple[Links, Links, Indices]:
+def find_links(
+    landmarks: Sequence[Landmarks], follows: Mask, progress: Progress, recall: Recall
+) -> tuple[Links, Links, Indices]:
     """The links along each flight, where a pair `follows` the one before it, and those with all revisits.
 
     Last come the neighbours that match only loosely. Between any two pairs, that would mostly be chance.
     """
     loose: list[tuple[int, int]] = []
 
+    def link_of(couple: tuple[int, int]) -> Link | None:
+        return recall(couple, lambda: find_link(landmarks[couple[0]], landmarks[couple[1]]))
+
     def tried(couples: list[tuple[int, int]], stage: str) -> dict[tuple[int, int], Link]:
-        found = for_each(lambda couple: find_link(landmarks[couple[0]], landmarks[couple[1]]), couples, stage, progress)
+        found = for_each(link_of, couples, stage, progress)
         links = {couple: link for couple, link in zip(couples, found, strict=True) if link}
         loose.extend(couple for couple, link in links.items() if not link.is_firm and couple[0] - couple[1] <= 2)
         return {couple: link for couple, link in links.items() if link.is_firm}

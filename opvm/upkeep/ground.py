@@ -27,11 +27,12 @@ def places_of(
     def landmarks(pair: StoredPair) -> Landmarks:
         return _landmarks(pair) if notes is None else notes.once(pair.stamp(), lambda: _landmarks(pair))
 
+    stored = stored_pairs(folder, pairs)
     clock_s = (pairs["taken_at"] - pd.Timestamp(0)).dt.total_seconds().to_numpy(float, na_value=np.nan)
     steps = np.array([crop[2] if isinstance(crop, np.ndarray) else np.nan for crop in pairs["crop"]])
     sides, original_sides = (np.maximum(numbers(f"{of}width"), numbers(f"{of}height")) for of in ("", "rgb_"))
     shots = Shots(
-        landmarks=for_each(landmarks, stored_pairs(folder, pairs), "Finding landmarks", progress),
+        landmarks=for_each(landmarks, stored, "Finding landmarks", progress),
         flight=pd.factorize(pairs["source"], use_na_sentinel=False)[0],
         rig=pd.factorize(pairs["rig"])[0],
         scene=pd.factorize(named_scenes(pairs))[0],
@@ -43,7 +44,15 @@ def places_of(
         pitch_deg=numbers("gimbal_pitch"),
         view_share=np.nan_to_num(sides * steps / original_sides, nan=1),
     )
-    return find_places(shots, when_in_doubt=when_in_doubt, progress=progress)
+    if notes is None:
+        return find_places(shots, when_in_doubt=when_in_doubt, progress=progress)
+    stamps = [pair.stamp() for pair in stored]
+    return find_places(
+        shots,
+        when_in_doubt=when_in_doubt,
+        progress=progress,
+        recall=lambda couple, find: notes.once([stamps[index] for index in couple], find),
+    )
 
 
 def named_scenes(pairs: pd.DataFrame) -> "pd.Series[str]":
