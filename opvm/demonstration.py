@@ -34,7 +34,6 @@ CLASSES = ("pedestrian", "vehicle")
 _PLAN = (Leg(9, "cruise"), Leg(3, "hover"), Leg(9, "cruise"), Leg(5, "cruise", "night"))
 _NOTICE = "SIMULATED.txt"
 _NOTICE_TEXT = "`opvm demo` made everything in this folder. The flight, the boards and the annotators are simulated.\n"
-_REMADE = ("boards", "card", "labels", "overlays")
 
 
 @dataclass(frozen=True)
@@ -96,8 +95,8 @@ def _claim(folder: Path) -> None:
         raise OpvmError(f"{folder} holds other files. Name a new or empty folder for the demo.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _NOTICE).write_text(_NOTICE_TEXT)
-    for name in _REMADE:
-        shutil.rmtree(folder / name, ignore_errors=True)
+    for simulated in folder.glob("labels/simulated-[123]"):  # the other inputs are written over, file by file
+        shutil.rmtree(simulated)
 
 
 def _true_boxes(flight: VideoTruth, rgb_time_s: float, framing: Framing) -> list[Box]:
@@ -120,7 +119,7 @@ def _scored(flight: VideoTruth, built: BuildResult, framed: list[tuple[dict[Any,
 
 
 def _write_overlays(folder: Path, data: Dataset, pair_id: str) -> None:
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     images = data.images(pair_id)
     for name, draw in OVERLAYS.items():
         (folder / f"{name}.jpg").write_bytes(jpeg(draw(*images), 90))

@@ -22,7 +22,8 @@ def blend(rgb: Pixels, ir: Pixels) -> Pixels:
     shares = _BY_NIGHT + (_BY_DAY - _BY_NIGHT) * np.clip((level - _DARK) / (_LIT - _DARK), 0, 1)
     gain = np.clip(_LIT / max(level, 1), 1, _MOST_GAIN)
     brightened = cv2.convertScaleAbs(rgb, alpha=float(gain))
-    return cv2.transform(cv2.merge([*cv2.split(brightened), ir]), np.column_stack([np.diag(1 - shares), shares]))
+    channels = zip(cv2.split(brightened), shares.tolist(), strict=True)
+    return cv2.merge([cv2.addWeighted(channel, 1 - share, ir, share, 0) for channel, share in channels])
 
 
 def _level(rgb: Pixels) -> float:

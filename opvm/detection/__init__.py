@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from opvm.detection.suggesting import suggest_labels as suggest_labels
     from opvm.detection.training import train as train
 
-os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it asks the internet for a newer release
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports its use to its makers
 
 _MODULES = {

@@ -19,7 +19,7 @@ from opvm.detection.models.m2ca import M2caBlock
 from opvm.detection.onnx_graph import to_onnx
 from opvm.detection.onnx_model import onnxruntime  # from there, so that its telemetry is off
 
-ABSENT = "torch albumentations numba hotcoco safetensors matplotlib onnx onnxscript"
+ABSENT = "torch numba hotcoco safetensors matplotlib onnx onnxscript"
 
 
 @pytest.fixture(scope="module")
