@@ -32,7 +32,11 @@ def test_a_mistake_gives_one_json_object_and_no_traceback(words, status, tmp_pat
 
 
 def test_the_demo_ends_with_a_sound_dataset(tmp_path):
+    (tmp_path / "demo/labels/simulated-1").mkdir(parents=True)  # as an earlier run leaves it, with a user's file added
+    (tmp_path / "demo/SIMULATED.txt").touch()
+    (tmp_path / "demo/labels/mine.txt").write_text("kept")
     done = run_opvm("demo", tmp_path / "demo", "--json")
+    assert (tmp_path / "demo/labels/mine.txt").read_text() == "kept"
     result = json.loads(done.stdout)
     assert done.returncode == 0
     assert result["simulated"]
