@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ def command(sources: tuple[Path, ...], output: Path, as_json: bool, **options: A
     """
     from opvm import build
 
+    logging.getLogger("distributed.client").disabled = True  # it prints tracebacks for faults that get a message
     with progress_bars() as progress:
         result = build(sources, output, progress=progress, **options)
     merged = describe_merge(result.merged) if result.merged else ()
