@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
+# The dataset tests that lean on OpenCV. Name more folders here to try them on OpenCV 4 too.
+OPENCV_TESTS ?= $(addprefix tests/,imaging calibration registration curation dataset upkeep building/test_photos.py)
+
 .PHONY: demo install test test-wheel lint
 
 demo: install
@@ -13,7 +16,7 @@ test: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
 
 test-wheel: .venv/.dev
-	tests/installed.sh tests/dataset
+	tests/installed.sh $(OPENCV_TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
