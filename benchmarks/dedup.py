@@ -77,7 +77,10 @@ def write_dataset(folder: Path, samples: Path, pairs: list[tuple[str, int]]) -> 
 
         def row(index: int) -> dict:
             name, (rgb, ir) = f"{index:06d}", pictures(originals, grain, index, *pairs[index])
-            paths = writer.store("images", f"{name}.jpg", jpeg(rgb)), writer.store("infrared", f"{name}.jpg", jpeg(ir))
+            paths = (
+                writer.shelf.store("images", f"{name}.jpg", jpeg(rgb)),
+                writer.shelf.store("infrared", f"{name}.jpg", jpeg(ir)),
+            )
             values = name, "crops", index, *paths, *SIZE_WH
             return dict(
                 zip(("id", "source", "sequence", "rgb_path", "ir_path", "width", "height"), values, strict=True)

@@ -80,7 +80,7 @@ def scored(found: dict[str, list[Box]], truth: dict[str, list[Box]]) -> str:
 def unlabelled_dataset(folder: Path, ids: list[str], picture: Path) -> None:
     with writing(folder, "benchmark", create=True) as writer:
         writer.manifest.sources["flight"] = Source(kind="flight")
-        path = writer.store("images", "all.jpg", picture.read_bytes())
+        path = writer.shelf.store("images", "all.jpg", picture.read_bytes())
         shared = {"source": "flight", "rgb_path": path, "ir_path": path, "width": 640, "height": 512}
         writer.add_rows("pairs", [{"id": pair_id, "name": pair_id, **shared} for pair_id in ids])
         writer.commit()

@@ -19,8 +19,8 @@ def make_dataset(folder, rows, labels=None, source="flight"):
         for pair_id, columns in rows.items():
             pair = {"id": pair_id, "name": pair_id, "source": source, "width": 40, "height": 32}
             if "rgb_path" not in columns:
-                pair["rgb_path"] = writer.store("images", f"{pair_id}.jpg", picture)
-                pair["ir_path"] = writer.store("infrared", f"{pair_id}.jpg", picture)
+                pair["rgb_path"] = writer.shelf.store("images", f"{pair_id}.jpg", picture)
+                pair["ir_path"] = writer.shelf.store("infrared", f"{pair_id}.jpg", picture)
             pairs.append(pair | columns)
         writer.add_rows("pairs", pairs)
         writer.set_labels(labels or {}, "imported")

@@ -210,13 +210,13 @@ class Intake:
 
     def _store(self, folder: layout.ImageFolder, pair_id: str, image: Picture | Converted) -> str:
         if isinstance(image, Converted):
-            path = self._writer.store(folder, pair_id + image.suffix, image.data)
+            path = self._writer.shelf.store(folder, pair_id + image.suffix, image.data)
             digest = pictures.digest_as_file(self._writer.path / path, image.data)
         else:
             original = image.original
             name = pair_id + original.path.suffix
-            linked = self._writer.store_link(folder, name, original.path) if self._link else None
-            path = linked or self._writer.store(folder, name, original.data)
+            linked = self._writer.shelf.store_link(folder, name, original.path) if self._link else None
+            path = linked or self._writer.shelf.store(folder, name, original.data)
             digest = original.seen.digest
         self._written[path] = digest
         return path

@@ -99,7 +99,7 @@ def _parts(path: Path) -> list[str]:
 
 
 def _bare(part: str) -> str:
-    """Without the words that name a batch and no person: `alice_labels_v2` is `alice`, and `labels` is nothing."""
+    """Without the words that name a batch and no person: `NAME_labels_v2` is `NAME`, and `labels` is nothing."""
     while (shorter := _TRAILER.sub("", part)) != part:
         part = shorter
     return part.strip("_. ")
@@ -136,7 +136,7 @@ def _clash(one: Batch, other: Batch) -> bool:
 
 
 def _author(batch: Batch, stored: Mapping[str, Work]) -> str | None:
-    """Whose earlier work this is, if its name (`fixed_alice`) or its boxes point to one person."""
+    """Whose earlier work this is, if its name (`fixed_NAME`) or its boxes point to one person."""
     plain = _REDONE_WORD.sub("", batch.annotator).casefold()
     strangers = [name for name in stored if not _are_colleagues(name, batch.annotator)]
     found = [name for name in stored if name.casefold() == plain]
@@ -174,7 +174,7 @@ def _likeness(batch: Batch, work: Work) -> _Likeness:
 
 
 def _refuse_doubt(batch: Batch, likeness: _Likeness, folders: Mapping[str, str]) -> None:
-    """`alice/flight3` and `bob/flight3` share a name, and so do `week1/alice` and `week2/alice`."""
+    """`ONE/flight3` and `OTHER/flight3` share a name, and so do `week1/NAME` and `week2/NAME`."""
     own, parent = (_bare(part) for part in [*_parts(batch.named_after or batch.path), ""][:2])
     earlier = [Path(folder.partition("#")[0]) for folder, name in folders.items() if name == batch.annotator]
     places = {_bare(path.parent.name) for path in earlier}

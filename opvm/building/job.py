@@ -9,7 +9,6 @@ from opvm.building.outcome import SkippedFile
 from opvm.building.workshop import Workshop
 from opvm.calibration.rig_file import Calibration
 from opvm.dataset.settings import Settings
-from opvm.dataset.shelf import Shelf
 from opvm.dataset.writing import Writer
 from opvm.progress import Progress, silent
 
@@ -26,10 +25,6 @@ class Job:
     # What the user is told at the end.
     notes: list[str] = field(default_factory=list)
     skipped: list[SkippedFile] = field(default_factory=list)
-
-    @property
-    def shelf(self) -> Shelf:
-        return Shelf(self.writer.path.absolute())
 
     def tagged(self, row: dict[str, Any]) -> dict[str, Any]:
         return row | {"tags": json.dumps(dict(self.tags), ensure_ascii=False)} if self.tags else row

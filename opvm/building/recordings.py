@@ -112,7 +112,7 @@ def _take_in(job: Job, source: str, entry: Mapping[str, Any], sampled: Sampled) 
     for pair_id, row in sampled.rows.items():
         row |= {"source": source, "rgb_file": entry["rgb"], "ir_file": entry["ir"]}
         if file := sampled.previews.get(pair_id):
-            row["preview_path"] = job.shelf.store("previews", file.name, file.read_bytes())
+            row["preview_path"] = job.writer.shelf.store("previews", file.name, file.read_bytes())
 
 
 def _is_to_build(

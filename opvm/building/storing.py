@@ -45,8 +45,8 @@ class _Stored:
 
 def store_all(job: Job, planned: Sequence[Planned]) -> list[_Row]:
     """Write every capture that registered, and a preview of the others. Returns their rows, in order."""
-    stage = partial(_store, job.shelf, job.settings)
-    stored = _workshop(job, "store", planned).each(stage, planned, holds=partial(_is_on, job.shelf))
+    stage = partial(_store, job.writer.shelf, job.settings)
+    stored = _workshop(job, "store", planned).each(stage, planned, holds=partial(_is_on, job.writer.shelf))
     return [_row_of(job, one) for one in counting(stored, "Writing", len(planned), job.progress)]
 
 
@@ -54,10 +54,10 @@ def store_distinct(job: Job, planned: Sequence[Planned]) -> list[_Row]:
     """The same, but duplicates and frames of low quality get only a preview."""
     parts = stretches(planned)
     results = _workshop(job, "select", planned).each(
-        partial(_store_stretch, job.shelf, job.settings),
+        partial(_store_stretch, job.writer.shelf, job.settings),
         parts,
         is_long=True,
-        holds=lambda result: all(_is_on(job.shelf, one) for one in result[0]),
+        holds=lambda result: all(_is_on(job.writer.shelf, one) for one in result[0]),
     )
     rows: dict[str, _Row] = {}
     kept = []

@@ -37,7 +37,9 @@ def register_waiting(job: Job, flight: Flight, source: str) -> list[str]:
                 row = {str(column): value for column, value in pair.items() if column not in _DERIVED}
                 row = {column: value for column, value in row.items() if pd.isna(value) is not True}
                 captures.append(
-                    Capture(row, key_of(rigs[name])[0], PhotoFrames(*(job.shelf.dataset / one for one in originals)))
+                    Capture(
+                        row, key_of(rigs[name])[0], PhotoFrames(*(job.writer.shelf.dataset / one for one in originals))
+                    )
                 )
                 used += [*originals, pair["preview_path"]]
         rows = store_all(job, plan(job, rigs[name].source, captures))

@@ -9,12 +9,13 @@ from typing import Any
 import pandas as pd
 
 from opvm.dataset import derived, layout
-from opvm.dataset.disk import PARTIAL_SUFFIX, link_anew, write_unused, write_whole
+from opvm.dataset.disk import PARTIAL_SUFFIX, write_whole
 from opvm.dataset.journal import read_decisions, standing
 from opvm.dataset.locking import locked
 from opvm.dataset.manifest import Manifest, is_dataset, read_manifest
 from opvm.dataset.notes import Notebook
 from opvm.dataset.reading import Dataset
+from opvm.dataset.shelf import Shelf
 from opvm.dataset.staging import Stage, delete_images, delete_partial_files, finish_commit
 from opvm.dataset.status import with_status
 from opvm.dataset.tables import Rows, among, are_equal, encode_table, new_table
@@ -82,6 +83,7 @@ class Writer:
 
     def __init__(self, dataset: Dataset, task: object = None) -> None:
         self.path, self.manifest = dataset.path, dataset.manifest
+        self.shelf = Shelf(self.path.absolute())
         self.notebook = Notebook(self.path, task)
         self.replaced: set[str] = set()  # the images that got new content
         self._committed = self.manifest.model_copy(deep=True)
@@ -89,7 +91,6 @@ class Writer:
         self._before: dict[str, pd.DataFrame] = {}  # the tables that were set since the last commit, as they were
         self._relabelled: set[str] = set()
         self._obsolete: list[str] = []
-        self._folders: dict[str, Path] = {}
 
     def table(self, name: str) -> pd.DataFrame:
         return self._tables[name] if name in self._tables else new_table(name)
@@ -137,15 +138,6 @@ class Writer:
         self.update_pairs({pair_id: {"label_origin": origin} for pair_id in labels})
         self._relabelled.update(labels)
 
-    def store(self, folder: layout.ImageFolder, name: str, data: bytes | memoryview) -> str:
-        """Write an image that no committed pair uses yet, and give the path for its row. Threads may call this."""
-        write_unused(f"{self._made(folder)}/{name}", data)
-        return f"{folder}/{name}"
-
-    def store_link(self, folder: layout.ImageFolder, name: str, original: Path) -> str | None:
-        """Like `store`, as a hard link. None where the file system allows none."""
-        return f"{folder}/{name}" if link_anew(f"{self._made(folder)}/{name}", original) else None
-
     def replace_image(self, path: str, data: bytes | memoryview) -> None:
         """Give a stored image new content, which takes its place with the next commit. Threads may call this.
 
@@ -168,7 +160,6 @@ class Writer:
         for folder in layout.IMAGE_FOLDERS:
             with suppress(OSError):
                 (self.path / folder).rmdir()
-        self._folders.clear()
 
     def discard(self, paths: Collection[str]) -> None:
         """Delete stored files once the commit that stops using them has gone through."""
@@ -224,12 +215,6 @@ class Writer:
                 {id_: {"label_digest": derived.label_digest(data)} for id_, data in (texts | edited).items()}
             )
             self.commit()
-
-    def _made(self, folder: str) -> Path:
-        if folder not in self._folders:
-            (self.path / folder).mkdir(exist_ok=True)
-            self._folders[folder] = self.path / folder
-        return self._folders[folder]
 
     def _stage(self) -> Stage:
         return Stage(self.path, self.manifest.generation + 1)

@@ -73,7 +73,7 @@ def label_inputs(places: list[str], classes: Place | None) -> Iterator[Watched]:
     from opvm.shipped import shipped_folder
 
     for text in filter(None, (reading for place in places for reading in (place, place.partition("=")[2]))):
-        path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111  `~bob=labels` names no home folder
+        path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111  `~NAME=labels` names no home folder
         yield Watched(path)
         for above in path.parents[:3]:  # a class list or a slip may lie there, unless it is a dataset's own
             yield Watched(above, deep=False, endings=(*CLASS_LIST_NAMES, SLIP_NAME, MANIFEST))

@@ -59,8 +59,8 @@ def write_detection_set(
             pairs.append(
                 {"id": name, "name": name, "source": _SOURCE, "sequence": number, "split": split}
                 | {"width": side, "height": side, "content": hashlib.sha256(scene.rgb.data).hexdigest()[:32]}
-                | {"rgb_path": writer.store("images", f"{name}.jpg", jpeg(scene.rgb))}
-                | {"ir_path": writer.store("infrared", f"{name}.jpg", jpeg(scene.ir))}
+                | {"rgb_path": writer.shelf.store("images", f"{name}.jpg", jpeg(scene.rgb))}
+                | {"ir_path": writer.shelf.store("infrared", f"{name}.jpg", jpeg(scene.ir))}
             )
         writer.add_rows("pairs", pairs)
         writer.set_labels(labels, "imported")

@@ -36,7 +36,7 @@ def squares(tmp_path):
         picture = np.zeros((120, 200), np.uint8)
         picture[20:60, 120:180] = 255
         paths = {
-            column: writer.store(folder, "a.png", lossless(picture)[0])
+            column: writer.shelf.store(folder, "a.png", lossless(picture)[0])
             for column, folder in (("rgb_path", "images"), ("ir_path", "infrared"))
         }
         sources = {"person": "people", "car": "all", "empty": "all", "unlabelled": "all", "dropped": "all"}

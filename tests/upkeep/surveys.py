@@ -62,8 +62,8 @@ def add_pairs(folder, source, pictures, columns=None, labels=None):
             id_ = f"{source}-{number:03d}"
             row = {"id": id_, "name": id_, "source": source, "sequence": number, "rgb_time_s": float(number)}
             row |= {"width": ir.shape[1], "height": ir.shape[0]}
-            row["rgb_path"] = writer.store("images", f"{id_}.jpg", jpeg(rgb))
-            row["ir_path"] = writer.store("infrared", f"{id_}.jpg", jpeg(ir))
+            row["rgb_path"] = writer.shelf.store("images", f"{id_}.jpg", jpeg(rgb))
+            row["ir_path"] = writer.shelf.store("infrared", f"{id_}.jpg", jpeg(ir))
             rows.append(row | (columns or {}).get(number, {}))
         writer.add_rows("pairs", rows)
         writer.set_labels({f"{source}-{number:03d}": boxes for number, boxes in (labels or {}).items()}, "imported")
