@@ -11,7 +11,7 @@ from opvm.cli.output import EXISTING, PATH, counted, emit, first_few, json_optio
 
 if TYPE_CHECKING:
     from opvm.operations.overlay_folder import Registered, RegisteredPair
-    from opvm.upkeep.aligning import Alignment
+    from opvm.upkeep.outcomes import Alignment
 
 
 @click.command()
