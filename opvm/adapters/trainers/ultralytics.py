@@ -1,18 +1,14 @@
 """Stock Ultralytics: one spectrum, or both as a TIFF of four pages."""
 
-import io
 from typing import Literal
 
 import cv2
-import PIL.Image
 
 from opvm.adapters.delivery import Delivery, Image
 from opvm.adapters.selection import Item, Selection
 from opvm.adapters.trainers.yolo_family import label_text, roles
 from opvm.upkeep.stored import read_stored
 from opvm.yaml_files import to_yaml
-
-_PREDICTOR = 317
 
 
 def write(
@@ -33,7 +29,5 @@ def write(
 
 def _four_pages(item: Item) -> Image:
     """Red, green, blue and thermal. Ultralytics ignores every page after one in colour, and reorders none of four."""
-    first, *others = map(PIL.Image.fromarray, (*cv2.split(read_stored(item.rgb)), read_stored(item.ir, grey=True)))
-    stream = io.BytesIO()
-    first.save(stream, "TIFF", save_all=True, append_images=others, compression="tiff_lzw", tiffinfo={_PREDICTOR: 2})
-    return Image(item.rgb, ".tiff", stream.getvalue(), False)
+    pages = [*cv2.split(read_stored(item.rgb)), read_stored(item.ir, grey=True)]
+    return Image(item.rgb, ".tiff", cv2.imencodemulti(".tiff", pages)[1].data, False)
