@@ -3,7 +3,7 @@
 python benchmarks/breadth [--sizes small,large] [--only video,dataset] [--peer PYTHON]... [--work DIR]
 
 Each PYTHON is an interpreter that has some of supervision, imagededup, datumaro and scikit-learn. With --work, the
-simulated inputs are kept there for the next run. The large size needs 30 GB, and an hour or two on two cores.
+simulated inputs are kept there for the next run. The large size needs 60 GB, and two hours on two cores.
 """
 
 import argparse

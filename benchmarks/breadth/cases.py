@@ -63,7 +63,8 @@ def registration(inputs, out):
         ("register_rig", inputs.pairs, "f(pairs)"),
     ):
         code = f"from opvm import {name} as f\n{listed}{call}".replace("COUNT", str(count))
-        yield Case(name, "-", [code], ("SIFT", "cv2", sift.replace("COUNT", str(count))))
+        peer = "SIFT", "cv2", sift.replace("COUNT", str(count))
+        yield Case(name, "-", [code], peer if count <= 200 else None)  # it takes the same for every pair
     yield Case("register RGB IR", "opvm.register_files", ["register", rgb, ir, "-o", out / "overlays"])
 
 
