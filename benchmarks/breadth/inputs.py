@@ -53,7 +53,7 @@ class Inputs:
     def card(self, folder):
         """Half a minute of 1080p and 640x512 video, repeated to length."""
         loop = Inputs(self.folder.parent, 0, 0, 0).loop
-        for path in loop.glob("*.MP4"):
+        for path in loop.rglob("*.MP4"):
             repeat_video(path, folder / path.name, round(self.minutes * 60 / LOOP_S))
 
     @kept
