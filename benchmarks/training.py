@@ -80,9 +80,10 @@ def our_training(options, dataset, run, budget):
 
 def their_training(options, dataset, run, budget):
     from ultralytics import YOLO
+    from ultralytics.utils import torch_utils
 
+    torch_utils.NUM_THREADS = options.threads  # or it would leave one core idle
     ends, model = [now()], YOLO("yolov8n.yaml")
-    model.add_callback("on_pretrain_routine_start", lambda _: torch.set_num_threads(options.threads))
     model.add_callback("on_fit_epoch_end", lambda _: ends.append(now()))
     settings = {"device": options.device, "close_mosaic": 0, "plots": False}  # its plots would fetch a font
     model.train(data=dataset / "data.yaml", project=run.parent, name=run.name, **settings, **budget)
