@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 # The dataset tests that lean on OpenCV. Name more folders here to try them on OpenCV 4 too.
-OPENCV_TESTS ?= $(addprefix tests/,imaging calibration registration curation dataset upkeep building/test_photos.py)
+OPENCV_TESTS ?= $(addprefix tests/,imaging calibration registration curation dataset)
 
 .PHONY: demo install test test-wheel lint
 

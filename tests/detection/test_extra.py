@@ -10,7 +10,9 @@ def without_torch(*words):
     return subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *map(str, words)], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("words", ["train . -o run", "models", "eval . .", "predict . .", "compare . .", "export-model ."])
+@pytest.mark.parametrize(
+    "words", ["train . -o run", "models", "eval . .", "predict . .", "compare . .", "export-model ."]
+)
 def test_a_command_names_the_extra_that_it_needs(words):
     done = without_torch(*words.split())
     assert done.returncode == 1
