@@ -162,7 +162,9 @@ WORKERS = (
     ],
 )
 def test_a_signal_ends_the_program_and_its_workers_with_no_traceback(work, number, status, tmp_path):
-    command = [sys.executable, "-c", STUCK.format(work), "split", tmp_path]
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    as_in_a_terminal = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    command = [sys.executable, "-c", as_in_a_terminal + STUCK.format(work), "split", tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True) as process:
         try:
             process.stdout.readline()
