@@ -1,1 +1,1 @@
-"""Who runs a build's stages, on this machine or on many, and what is kept of them in case it is interrupted."""
+"""Who runs a build's stages: this machine's cores, or a cluster."""
