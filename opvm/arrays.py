@@ -12,3 +12,4 @@ Complexes = NDArray[np.complexfloating[Any, Any]]
 Indices = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Size = tuple[int, int]  # width, height
+Bounds = tuple[int, int, int, int]  # left, top, right, bottom, as in image[top:bottom, left:right]

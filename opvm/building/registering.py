@@ -108,5 +108,6 @@ def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, l
         row |= geometry_columns(framing)
         row |= {"error_px": result.error_px, "error_output_px": result.error_px * framing.enlargement}
         row["tie_points"] = result.tie_points
+        row["misaligned_region"] = framing.region_of(result.misaligned) if result.misaligned else None
     row |= {"verdict": result.verdict, "registration_issue": result.reason or None}
     return Planned(capture, row, framing, loaded.levels, result.needs_rig)

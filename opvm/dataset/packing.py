@@ -58,7 +58,7 @@ def _taken_apart(value: Any) -> tuple[str, list[Any]]:
 @cache
 def _fields(kind: type) -> tuple[str, ...]:
     if dataclasses.is_dataclass(kind):
-        return tuple(field.name for field in dataclasses.fields(kind))
+        return tuple(field.name for field in dataclasses.fields(kind) if field.init)
     return getattr(kind, "_fields", ())
 
 

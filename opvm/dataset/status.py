@@ -28,6 +28,7 @@ def with_status(pairs: pd.DataFrame, decisions: Mapping[str, list[Decision]]) ->
     # An accept vouches only for what its reviewer could see.
     seen = column({pair: max(word.generation for word in words) for pair, words in decisions.items()}, float)
     is_unseen = pairs["label_issue"].notna() & (seen < pairs["label_issue_since"].astype(float))
+    is_contradicted = (pairs["verdict"] == "review") & (seen < pairs["registration_issue_since"].astype(float))
     edited = pairs.loc[
         decided.index[among(decided, [pair for pair, words in decisions.items() if words[0].needs])], ["id", "edits"]
     ]
@@ -39,6 +40,7 @@ def with_status(pairs: pd.DataFrame, decisions: Mapping[str, list[Decision]]) ->
         (decision == "reject", "rejected", "rejected by " + by),
         ((decision == "disputed") & has_images, "review", "reviewers disagree: " + by),
         (is_unseen & has_images, "review", pairs["label_issue"]),
+        (is_contradicted & has_images, "review", pairs["registration_issue"]),
         (delay.notna() & has_images, "review", delay),
         ((decision == "accept") & has_images, "kept", "accepted by " + by),
         (pairs["skipped"].notna(), "rejected", pairs["skipped"]),

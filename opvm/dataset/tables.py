@@ -32,9 +32,9 @@ SCHEMAS: dict[str, pa.Schema] = {
             *_columns(_TEXT, "skipped quality_issue duplicate_of registration_issue sync_issue label_issue"),
             *_columns(_TEXT, "split_issue decision decided_by edits"),
             *_columns(_TEXT, "labelled_on label_origin label_digest"),
-            *_columns(_WHOLE, "label_issue_since width height"),
-            *_columns(_TEXT, "rig"),
-            *_columns(_NUMBERS, "transform crop rgb_correction"),
+            *_columns(_WHOLE, "label_issue_since registration_issue_since width height"),
+            *_columns(_TEXT, "rig error_basis rgb_mask ir_mask"),
+            *_columns(_NUMBERS, "transform crop rgb_correction misaligned_region"),
             *_columns(_WHOLE, "tie_points rgb_width rgb_height ir_width ir_height ir_file_width ir_file_height"),
             *_columns(_TEXT, "radiometric_path preview_path"),
             *_columns(_NUMBER, "ir_low ir_high"),
@@ -63,6 +63,9 @@ SCHEMAS: dict[str, pa.Schema] = {
         ]
     ),
     "thumbnails": pa.schema([("id", _TEXT), ("pixels", pa.binary()), ("digest", _TEXT)]),
+    "masks": pa.schema(
+        [("key", _TEXT), *_columns(_WHOLE, "width height left top right bottom"), ("graphics", pa.binary())]
+    ),
     "files": pa.schema([*_columns(_TEXT, "source path digest state reason"), *_columns(_WHOLE, "size modified_ns")]),
 }
 

@@ -12,6 +12,7 @@ import numpy as np
 from opvm.arrays import Floats, Indices, Pixels, Size
 from opvm.errors import BadFileError
 from opvm.imaging.palettes import Palette, find_palette
+from opvm.imaging.scene_mask import SceneMask
 
 
 class Frame(Protocol):
@@ -43,6 +44,11 @@ class Footage(ABC):
     @cached_property
     def frame_s(self) -> float:
         return float(np.median(np.diff(self.times_s))) if len(self) > 1 else 1.0
+
+    @cached_property
+    def mask(self) -> SceneMask:
+        """The whole frame, until `find_masks` has set it."""
+        return SceneMask.whole(self.size_wh)
 
     @property
     def duration_s(self) -> float:

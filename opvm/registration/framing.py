@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opvm.arrays import Complexes, Floats, Pixels, Size
+from opvm.arrays import Bounds, Complexes, Floats, Pixels, Size
 from opvm.calibration.lens import Lens
 from opvm.registration.transform import HALF_PIXEL, Transform, dense_map, to_complex, to_xy
 
@@ -38,6 +38,13 @@ class Framing:
     def ir_to_output(self, points: ArrayLike) -> Floats:
         """(N, 2) x, y on the thermal sensor -> in the written pair."""
         return self.rgb_to_output(self.transform.ir_to_rgb(points))
+
+    def region_of(self, ir_xyxy: tuple[float, float, float, float]) -> list[float]:
+        """A rectangle on the thermal sensor -> left, top, right and bottom as fractions of the written pair."""
+        left, top, right, bottom = ir_xyxy
+        corners = self.ir_to_output([(left, top), (right, top), (right, bottom), (left, bottom)])
+        shares = np.clip((corners + 0.5) / self.size_wh, 0, 1)
+        return [*shares.min(0).tolist(), *shares.max(0).tolist()]
 
     def output_to_rgb(self, points: ArrayLike) -> Floats:
         return to_xy(self._to_rgb(to_complex(points)))
@@ -99,16 +106,18 @@ def _straightened(points: Complexes, lens: Lens | None) -> Complexes:
     return points if lens is None else to_complex(lens.undistort(to_xy(points)))
 
 
-def _outline(size: Size, inset: float) -> Complexes:
-    width, height = size[0] - 2 * inset, size[1] - 2 * inset
+def _outline(bounds: Bounds, inset: float) -> Complexes:
+    left, top, right, bottom = bounds
+    width, height = right - left - 2 * inset, bottom - top - 2 * inset
     corners = np.array([0, width, complex(width, height), 1j * height, 0]) + (2 * inset - 1) * HALF_PIXEL
+    corners += complex(left, top)
     return np.ravel(np.linspace(corners[:-1], corners[1:], _EDGE_POINTS, axis=1))
 
 
 def _common_rectangle(transform: Transform, lens: Lens | None, aspect: float | None) -> list[float] | None:
     """Left, top, right and bottom. Both frames' outlines are obstacles that the rectangle must stay clear of."""
-    rgb_edge = _straightened(_outline(transform.rgb_size_wh, 0 if lens is None else 1), lens)
-    ir_edge = _straightened(transform.forward(_outline(transform.ir_size_wh, 0.5)), lens)
+    rgb_edge = _straightened(_outline(transform.rgb_scene, 0 if lens is None else 1), lens)
+    ir_edge = _straightened(transform.forward(_outline(transform.ir_scene, 0.5)), lens)
     seeds = _straightened(transform.forward(transform.common_points), lens)
     if not np.isfinite(seeds).any():
         return None

@@ -35,6 +35,8 @@ class Match:
     searched: bool  # found among thousands of poses, not at a known rig's, so more easily by chance
     rival_evidence: float = 0  # for the best of the other poses that were tried
     is_as_usual: bool = False  # it lies at its rig, and matches about as well as that rig's other pairs
+    # Left, top, right and bottom, in thermal pixels, of a textured region that the transform does not explain.
+    misaligned: tuple[float, float, float, float] | None = None
 
     @property
     def ambiguous(self) -> bool:
@@ -102,6 +104,7 @@ def _is_near(one: Transform, other: Transform, share_of_width: float) -> bool:
 
 def _refine(views: Views, start: Transform, prior: Knowledge, to_beat: float = 0) -> Fit | None:
     """Tie points from coarse to fine. None if the transform turns impossible, or cannot rival `to_beat`."""
+    start = views.bounded(start)
     step = views.finest_step(start)
     level, transform = views.warped(start, step), start
     coarser: Ties | None = None

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from opvm.arrays import Complexes, Pixels
-from opvm.registration.fields import as_channels, as_complex, orientation_field, pooled
+from opvm.registration.fields import as_channels, as_complex, pooled
 from opvm.registration.transform import HALF_PIXEL, Transform, centre_of
 from opvm.registration.views import Pyramid, Views
 
@@ -67,7 +67,7 @@ class _Fields:
     """A picture's orientation field at any coarse resolution."""
 
     def __init__(self, pyramid: Pyramid) -> None:
-        self._of_level = cache(lambda level: orientation_field(pyramid[level], 0.45))
+        self._of_level = cache(lambda level: pyramid.field(pyramid[level], 0.45))
 
     def at(self, step: float) -> Complexes:
         level = Pyramid.level_for(step / 2)

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opvm.arrays import Complexes, Floats, Mask, Pixels, Size
+from opvm.arrays import Bounds, Complexes, Floats, Mask, Pixels, Size
 
 PARAMETERS = (
     "shift_x", "shift_y", "log_scale", "roll", "aspect", "shear", "tilt_x", "tilt_y",
@@ -48,6 +48,11 @@ def inside(points: Complexes, size: Size, margin: float = 0) -> Mask:
     return (abs(offset.real) <= size[0] / 2 - margin) & (abs(offset.imag) <= size[1] / 2 - margin)
 
 
+def lattice_in(bounds: Bounds, count: int) -> Complexes:
+    left, top, right, bottom = bounds
+    return lattice((right - left, bottom - top), count) + complex(left, top)
+
+
 def lattice(size: Size, count: int) -> Complexes:
     """The centres of count x count equal cells of a frame."""
     steps = (np.arange(count) + 0.5) / count
@@ -70,6 +75,8 @@ class Transform:
     ir_size_wh: Size
     rgb_size_wh: Size
     calibrated: Floats | float = 0.0  # the parameters that a fit stays near where the pictures do not say
+    ir_bounds: Bounds | None = None  # of the scene inside a border; None: the whole frame
+    rgb_bounds: Bounds | None = None
 
     @classmethod
     def similarity(cls, ir_size_wh: Size, rgb_size_wh: Size, centre: complex, scale: float, roll: float) -> "Transform":
@@ -96,6 +103,14 @@ class Transform:
 
     def with_parameters(self, parameters: Floats) -> "Transform":
         return replace(self, parameters=parameters)
+
+    @property
+    def ir_scene(self) -> Bounds:
+        return self.ir_bounds or (0, 0, *self.ir_size_wh)
+
+    @property
+    def rgb_scene(self) -> Bounds:
+        return self.rgb_bounds or (0, 0, *self.rgb_size_wh)
 
     @property
     def turn(self) -> complex:
@@ -159,9 +174,10 @@ class Transform:
     @cached_property
     def common_points(self) -> Complexes:
         """Evenly spread thermal points that the visible camera sees too."""
+        left, top, right, bottom = self.rgb_scene
         for cells in (12, 48):
-            points = lattice(self.ir_size_wh, cells)
-            points = points[inside(self.forward(points), self.rgb_size_wh)]
+            points = lattice_in(self.ir_scene, cells)
+            points = points[inside(self.forward(points) - complex(left, top), (right - left, bottom - top))]
             if len(points) >= 48:
                 break
         return points

@@ -20,6 +20,7 @@ from opvm.registration.transform import Transform
 Verdict = Literal["pass", "review", "reject"]
 ERROR_LIMIT_PX = 2.0
 UNREADABLE = "a file cannot be read"
+MISALIGNED = "part of the view is not aligned"
 PAIRS_TO_VOUCH = 3  # with fewer, a rig's scatter is a guess
 _DIM_CLARITY = 0.3
 _USUAL_SHARE = 0.25  # of the evidence that a rig's pairs typically have
@@ -38,6 +39,7 @@ class Registration:
     tie_points: int = 0  # 0: it takes the rig's transform
     needs_rig: bool = False  # only its thermal picture shows anything, and no rig is known to carry it
     ir_file_size_wh: Size | None = None  # where the camera enlarged the sensor's picture
+    misaligned: tuple[float, float, float, float] | None = None  # a region left apart: xyxy on the thermal sensor
 
     def ir_to_rgb(self, points: ArrayLike) -> Floats:
         """(N, 2) x, y in the thermal file -> in the visible file. NaN where there is no transform."""
@@ -141,7 +143,12 @@ def _carried(rig: Rig, doubt: str) -> Registration:
 def _own(match: Match, pair: Placed, rig: Rig | None, doubt: str) -> Registration:
     if not pair.transform.is_plausible():
         return Registration("reject", np.inf, "the only match is one that no pair of cameras could give")
-    return Registration("review" if doubt else "pass", pair.error_px, doubt, pair.transform, rig, match.tie_points)
+    if match.misaligned and not doubt:
+        doubt = MISALIGNED
+    verdict: Verdict = "review" if doubt else "pass"
+    return Registration(
+        verdict, pair.error_px, doubt, pair.transform, rig, match.tie_points, misaligned=match.misaligned
+    )
 
 
 def _weak(found: Measurement, match: Match, rig: Rig | None) -> Registration:

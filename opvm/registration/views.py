@@ -1,6 +1,6 @@
 """One pair of pictures, prepared for matching."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -8,6 +8,7 @@ import numpy as np
 
 from opvm.arrays import Complexes, Floats, Pixels, Size
 from opvm.imaging.resizing import halved
+from opvm.imaging.scene_mask import SceneMask
 from opvm.registration.fields import orientation_field, pooled
 from opvm.registration.transform import HALF_PIXEL, Transform, dense_map
 
@@ -19,13 +20,20 @@ _SIGMA = 0.7
 class Pyramid:
     """A grey picture and its halvings. A pixel of `self[n]` covers 2**n x 2**n of the picture's."""
 
-    def __init__(self, grey: Pixels) -> None:
-        self._levels = [grey]
+    def __init__(self, grey: Pixels, mask: SceneMask) -> None:
+        self._levels, self.mask = [grey], mask
 
     def __getitem__(self, level: int) -> Pixels:
         while len(self._levels) <= level:
             self._levels.append(halved(self._levels[-1]))
         return self._levels[level]
+
+    def field(self, picture: Pixels, sigma: float) -> Complexes:
+        """The orientation field of one of these levels or of a resized one. It is zero outside the scene."""
+        field = orientation_field(picture, sigma)
+        if not self.mask.is_whole:
+            field[self.mask.valid((picture.shape[1], picture.shape[0])) == 0] = 0
+        return field
 
     @staticmethod
     def level_for(step: float) -> int:
@@ -56,12 +64,25 @@ class Level:
 class Views:
     """A visible and a thermal picture, grey on a 0..255 scale. `rgb` may be its file reduced by `rgb_shrink`."""
 
-    def __init__(self, rgb: Pixels, ir: Pixels, *, rgb_size_wh: Size | None = None, rgb_shrink: int = 1) -> None:
-        self.rgb, self.ir, self.rgb_shrink = Pyramid(rgb), Pyramid(ir), rgb_shrink
+    def __init__(
+        self,
+        rgb: Pixels,
+        ir: Pixels,
+        *,
+        rgb_size_wh: Size | None = None,
+        rgb_shrink: int = 1,
+        masks: tuple[SceneMask, SceneMask] | None = None,  # visible, thermal
+    ) -> None:
         self.ir_size_wh: Size = (ir.shape[1], ir.shape[0])
         self.rgb_size_wh: Size = rgb_size_wh or (rgb.shape[1], rgb.shape[0])
+        rgb_mask, ir_mask = masks or (SceneMask.whole(self.rgb_size_wh), SceneMask.whole(self.ir_size_wh))
+        self.rgb, self.ir, self.rgb_shrink = Pyramid(rgb, rgb_mask), Pyramid(ir, ir_mask), rgb_shrink
         self.calibrated: Floats | float = 0.0  # see Transform
         self._ir_fields: dict[float, Complexes] = {}
+
+    def bounded(self, transform: Transform) -> Transform:
+        """The transform, with its common view limited to these two images' scenes."""
+        return replace(transform, ir_bounds=self.ir.mask.bounds, rgb_bounds=self.rgb.mask.bounds)
 
     def finest_step(self, transform: Transform) -> float:
         """The matching grid's pixel, in thermal pixels. It follows the common view, which may be a small part."""
@@ -80,9 +101,13 @@ class Views:
 
         where = dense_map(to_picture, (ir.shape[1], ir.shape[0]))
         warped = cv2.remap(picture, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        seen = cv2.inRange(where, np.ones(2), np.array(picture.shape[::-1], float) - 2)
+        size = picture.shape[1], picture.shape[0]
+        bounds = np.array(self.rgb.mask.bounds_at(size), float)
+        seen = cv2.inRange(where, bounds[:2] + 1, bounds[2:] - 2)
         rgb = orientation_field(warped, _SIGMA)
         rgb[seen == 0] = 0
+        if not self.rgb.mask.is_whole:
+            rgb[cv2.remap(self.rgb.mask.valid(size), where, None, cv2.INTER_NEAREST) == 0] = 0
         return Level(transform, step, 1, ir, rgb, seen)
 
     def _ir_field(self, step: float) -> Complexes:
@@ -91,5 +116,5 @@ class Views:
                 picture = cv2.resize(self.ir[0], None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_CUBIC)
             else:
                 picture = self.ir[int(np.log2(step))]
-            self._ir_fields[step] = orientation_field(picture, _SIGMA)
+            self._ir_fields[step] = self.ir.field(picture, _SIGMA)
         return self._ir_fields[step]
