@@ -2,8 +2,9 @@
 
 from opvm.simulation.aircraft import Aircraft
 from opvm.simulation.cameras import Box
-from opvm.simulation.flight import Leg
+from opvm.simulation.flight import Leg, Zoom
 from opvm.simulation.lighting import Lighting
+from opvm.simulation.overlay import Overlay
 from opvm.simulation.photo_card import ShotFiles, write_photo_card
 from opvm.simulation.pose import Pose
 from opvm.simulation.shots import Shot, simulate_shots
@@ -17,10 +18,12 @@ __all__ = [
     "Box",
     "Leg",
     "Lighting",
+    "Overlay",
     "Pose",
     "Shot",
     "ShotFiles",
     "VideoTruth",
+    "Zoom",
     "simulate_shots",
     "write_photo_card",
     "write_video_card",

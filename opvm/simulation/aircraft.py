@@ -49,6 +49,10 @@ class Aircraft:
         )
         return replace(built, **overrides)
 
+    def zoomed(self, factor: float) -> Self:
+        """With the visible camera zoomed in further."""
+        return replace(self, zoom=self.zoom * factor)
+
     @property
     def rgb_focal_px(self) -> float:
         return self.zoom * self.rgb_size_wh[0] * FOCAL_35MM / 36

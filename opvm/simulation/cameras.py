@@ -6,10 +6,10 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from opvm.arrays import Floats, Pixels, Size
+from opvm.arrays import Bounds, Floats, Pixels, Size
 from opvm.simulation.aircraft import Aircraft, projected
 from opvm.simulation.ground import LEVELS_PER_KELVIN, Ground
-from opvm.simulation.lighting import Lighting, lit
+from opvm.simulation.lighting import GRAIN, LAMPLIT, Lighting, lit
 from opvm.simulation.pose import Pose
 from opvm.simulation.shapes import Area
 from opvm.simulation.town import Town
@@ -18,6 +18,7 @@ _NOISE_SLACK = 64  # a sheet of noise is made once, and each frame takes another
 _IR_BLUR_PX = 0.75
 _IR_NOISE_KELVIN = 0.09
 _RGB_BLUR_PX = 0.45
+_LAMP_KELVIN, _LAMP_SIGMA_M = 28.0, 0.22
 
 
 @dataclass(frozen=True)
@@ -38,27 +39,28 @@ class VisibleCamera:
         self._noise = rng.integers(0, 64, (height + _NOISE_SLACK, width + _NOISE_SLACK, 3), np.uint8)
         self._smoke_seed = int(rng.integers(2**32))
 
-    def picture(self, pose: Pose, lighting: Lighting, *, time_s: float, town_time_s: float) -> Pixels:
+    def picture(
+        self, pose: Pose, lighting: Lighting, *, time_s: float, town_time_s: float, zoom: float = 1.0
+    ) -> Pixels:
         """8-bit RGB. `time_s` moves the smoke, and `town_time_s` the people and cars."""
-        size_wh, to_ground = self._aircraft.rgb_size_wh, pose.rgb_to_ground(self._aircraft)
+        size_wh, to_ground = self._aircraft.rgb_size_wh, pose.rgb_to_ground(self._aircraft.zoomed(zoom))
         area = _footprint(to_ground, size_wh)
         picture: Pixels
-        if lighting == "night":
+        if lighting in ("night", "black"):
             picture = np.zeros((*size_wh[::-1], 3), np.uint8)
         else:
             sheet, to_sheet = self._ground.map_of(area, town_time_s)
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
             picture = cv2.warpPerspective(sheet, to_sheet @ to_ground, size_wh, flags=flags)
-        lamps = [lamp for index in self._town.blocks_in(area) for lamp in self._town.block(*index).lamps]
-        lamps_px = projected(np.linalg.inv(to_ground), lamps)
+        lamps_px = projected(np.linalg.inv(to_ground), self._town.lamps_in(area))
         picture = lit(picture, lighting, lamps_px=lamps_px, smoke_seed=self._smoke_seed, time_s=time_s)
-        gain = 0.16 if lighting in ("dusk", "night") else 0.07
+        gain = GRAIN[lighting]
         return cv2.addWeighted(picture, 1, _window(self._noise, self._rng), gain, -31.5 * gain)
 
 
 class ThermalCamera:
     def __init__(self, town: Town, aircraft: Aircraft, height_m: float, rng: np.random.Generator) -> None:
-        self._aircraft, self._rng = aircraft, rng
+        self._town, self._aircraft, self._rng = town, aircraft, rng
         texel_m = _texel_m(aircraft, height_m)
         self._ground = Ground(town, texel_m, thermal=True)
         self._blur_texels = _IR_BLUR_PX * height_m / aircraft.ir_focal_px / texel_m
@@ -68,17 +70,30 @@ class ThermalCamera:
         self._noise = _IR_NOISE_KELVIN * rng.standard_normal((height + _NOISE_SLACK, width + _NOISE_SLACK), np.float32)
         self._stripes = 0.4 * _IR_NOISE_KELVIN * rng.standard_normal(width, np.float32)
 
-    def celsius(self, pose: Pose, *, town_time_s: float) -> Floats:
-        """The temperature that each pixel reads."""
+    def celsius(self, pose: Pose, *, town_time_s: float, lighting: Lighting = "day", zoom: float = 1.0) -> Floats:
+        """The temperature that each pixel reads. Street lamps are warm while they are lit."""
         to_ground = pose.rgb_to_ground(self._aircraft)
         area = Area.around(projected(to_ground, self._border))
         sheet, to_sheet = self._ground.map_of(area, town_time_s)
         # The optics' blur comes before the sampling, so nothing aliases.
         blurred = cv2.GaussianBlur(sheet.astype(np.float32), (0, 0), self._blur_texels)
+        if lighting in LAMPLIT:
+            sigma_texels = float(np.hypot(_LAMP_SIGMA_M * to_sheet[0, 0], self._blur_texels))
+            for x, y in projected(to_sheet, self._town.lamps_in(area)).tolist():
+                _add_warm_spot(blurred, x, y, sigma_texels)
         where = cv2.perspectiveTransform(self._in_rgb, to_sheet @ to_ground)
         levels = cv2.remap(blurred, where, None, cv2.INTER_LINEAR)
         celsius: Floats = levels / LEVELS_PER_KELVIN + _window(self._noise, self._rng) + self._stripes
-        return celsius
+        if zoom == 1:
+            return celsius
+        size_wh = self._aircraft.ir_size_wh
+        return np.asarray(cv2.warpAffine(celsius, digital_zoom(size_wh, zoom)[:2], size_wh), np.float32)
+
+
+def digital_zoom(size_wh: Size, zoom: float) -> Floats:
+    """The homography from the sensor's pixels to those of an image that is zoomed about its centre."""
+    x, y = (1 - zoom) * (np.array(size_wh) - 1) / 2
+    return np.array([[zoom, 0, x], [0, zoom, y], [0, 0, 1]])
 
 
 def white_hot(values: Pixels, low: float, high: float) -> Pixels:
@@ -92,20 +107,29 @@ def automatic_span(values: Pixels) -> Floats:
     return np.array([low - 0.05 * (high - low), high + 0.15 * (high - low)])
 
 
-def boxes_seen(town: Town, aircraft: Aircraft, pose: Pose, town_time_s: float) -> tuple[Box, ...]:
-    """Everyone whose middle is in the visible picture."""
+def boxes_seen(town: Town, aircraft: Aircraft, pose: Pose, town_time_s: float, bounds: Bounds) -> tuple[Box, ...]:
+    """Everyone whose middle is within these bounds of the visible picture."""
     to_ground = pose.rgb_to_ground(aircraft)
     area, to_rgb = _footprint(to_ground, aircraft.rgb_size_wh), np.linalg.inv(to_ground)
     parked = [vehicle for index in town.blocks_in(area) for vehicle in town.block(*index).parked]
-    far_corner = np.array(aircraft.rgb_size_wh) - 0.5
+    near_corner, far_corner = np.reshape(bounds, (2, 2)) - 0.5
     boxes = []
     for actor in parked + town.moving_in(area, town_time_s):
         outline = projected(to_rgb, actor.outline)
         corners = np.array([outline.min(0), outline.max(0)])
-        if np.all((corners.mean(0) > -0.5) & (corners.mean(0) < far_corner)):
-            left, top, right, bottom = np.clip(corners, -0.5, far_corner).ravel().tolist()
+        if np.all((corners.mean(0) > near_corner) & (corners.mean(0) < far_corner)):
+            left, top, right, bottom = np.clip(corners, near_corner, far_corner).ravel().tolist()
             boxes.append(Box(actor.label, (left, top, right, bottom)))
     return tuple(boxes)
+
+
+def _add_warm_spot(sheet: Pixels, x: float, y: float, sigma: float) -> None:
+    columns, rows = (
+        np.flatnonzero(abs(np.arange(side) - centre) < 4 * sigma)
+        for side, centre in zip(sheet.shape[::-1], (x, y), strict=True)
+    )
+    distance2 = (columns - x) ** 2 + (rows[:, None] - y) ** 2
+    sheet[np.ix_(rows, columns)] += LEVELS_PER_KELVIN * _LAMP_KELVIN * np.exp(-distance2 / (2 * sigma**2))
 
 
 def _texel_m(aircraft: Aircraft, height_m: float) -> float:

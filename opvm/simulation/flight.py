@@ -16,10 +16,20 @@ Traffic = Literal["fitful", "steady", "still"]
 _BURST_EVERY_S, _BURST_S = 2.0, 0.25
 
 
+class Zoom(NamedTuple):
+    """Each camera's digital zoom, about the centre of its image."""
+
+    rgb: float = 1.0
+    ir: float = 1.0
+    seconds: float = 0.0  # that the change from the leg before takes; 0 is a jump
+    logged: bool = True  # or else the subtitles keep the last zoom that was
+
+
 class Leg(NamedTuple):
     seconds: float
     manoeuvre: Manoeuvre
     lighting: Lighting = "day"
+    zoom: Zoom = Zoom()
 
 
 class Flight:
@@ -32,6 +42,8 @@ class Flight:
             raise ValueError(f"traffic {traffic!r} is not one of {', '.join(get_args(Traffic))}")
         for leg in plan:
             check_lighting(leg.lighting)
+            if min(leg.zoom.rgb, leg.zoom.ir) < 1 or not 0 <= leg.zoom.seconds <= leg.seconds:
+                raise ValueError(f"a zoom is 1 or more, and is reached within its leg, not {leg.zoom}")
         self.plan, self.height_m = tuple(plan), height_m
         self._speed_mps, self._sway_deg, self._traffic = speed_mps, sway_deg, traffic
         self._starts_s = np.cumsum([0, *(leg.seconds for leg in plan)])
@@ -44,6 +56,16 @@ class Flight:
 
     def leg_at(self, time_s: float) -> Leg:
         return self.plan[int(np.searchsorted(self._starts_s[1:-1], time_s, side="right"))]
+
+    def zoom_at(self, time_s: float, *, as_logged: bool = False) -> tuple[float, float]:
+        """The visible and the thermal camera's zoom. It changes at an even rate from the start of a leg."""
+        rgb, ir = 1.0, 1.0
+        for start_s, leg in zip([-math.inf, *self._starts_s[1:-1].tolist()], self.plan, strict=True):
+            if time_s < start_s or (as_logged and not leg.zoom.logged):
+                continue
+            share = min((time_s - start_s) / leg.zoom.seconds, 1) if leg.zoom.seconds else 1
+            rgb, ir = rgb ** (1 - share) * leg.zoom.rgb**share, ir ** (1 - share) * leg.zoom.ir**share
+        return rgb, ir
 
     def pose_at(self, time_s: float) -> Pose:
         flown_m = self._speed_mps * self._cruised_s(time_s)

@@ -7,13 +7,19 @@ import numpy as np
 
 from opvm.arrays import Floats, Pixels
 
-Lighting = Literal["day", "dusk", "night", "fog", "smoke"]
+# "night" shows street lamps alone, "moonlight" also very faint ground under heavy grain, and "black" only grain.
+Lighting = Literal["day", "dusk", "night", "moonlight", "black", "fog", "smoke"]
 LIGHTINGS: tuple[Lighting, ...] = get_args(Lighting)
+LAMPLIT: tuple[Lighting, ...] = ("dusk", "night", "moonlight")
+# The gain on the sensor's noise, whose standard deviation is 18 levels at a gain of 1.
+GRAIN = {"day": 0.07, "dusk": 0.16, "night": 0.16, "moonlight": 0.4, "black": 0.25, "fog": 0.07, "smoke": 0.07}
 
 # The share of each of red, green and blue that reaches the camera, and the level that is added to them.
 _GAIN_AND_VEIL = {
     "dusk": ((0.27, 0.26, 0.32), (4, 5, 9)),
     "night": ((0, 0, 0), (5, 5, 6)),
+    "moonlight": ((0.045, 0.05, 0.055), (12, 12, 13)),
+    "black": ((0, 0, 0), (8, 8, 8)),
     "fog": ((0.05, 0.05, 0.05), (186, 190, 195)),
 }
 _LAMPLIGHT = np.array([255, 214, 150], np.float32)
@@ -33,7 +39,7 @@ def lit(daylight: Pixels, lighting: Lighting, *, lamps_px: Floats, smoke_seed: i
         return _under_smoke(daylight, np.random.default_rng(smoke_seed), time_s)
     gain, veil = _GAIN_AND_VEIL[lighting]
     picture = cv2.transform(daylight, np.column_stack([np.diag(gain), veil]))
-    if lighting != "fog":
+    if lighting in LAMPLIT:
         for x, y in lamps_px:
             _add_lamp(picture, x, y)
     return picture

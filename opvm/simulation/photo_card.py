@@ -10,7 +10,6 @@ from PIL.ExifTags import GPS, IFD, Base
 
 from opvm.arrays import Pixels
 from opvm.simulation.aircraft import FOCAL_35MM, MAKE
-from opvm.simulation.cameras import automatic_span, white_hot
 from opvm.simulation.card import START, card_file
 from opvm.simulation.shots import Shot
 
@@ -31,7 +30,7 @@ def write_photo_card(
             *(card_file(folder, start, taken, number, end) for end in ("V.JPG", "T.TIFF" if tiff else "T.JPG"))
         )
         _save(files.rgb, shot.rgb, shot, taken, thermal=False)
-        _save(files.ir, shot.ir if tiff else white_hot(shot.ir, *automatic_span(shot.ir)), shot, taken, thermal=True)
+        _save(files.ir, shot.ir if tiff else shot.ir_8bit, shot, taken, thermal=True)
         written.append(files)
     return written
 

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opvm.arrays import Floats, Pixels
 from opvm.simulation.aircraft import Aircraft
-from opvm.simulation.cameras import Box, ThermalCamera, VisibleCamera, boxes_seen
+from opvm.simulation.cameras import Box, ThermalCamera, VisibleCamera, automatic_span, boxes_seen, white_hot
+from opvm.simulation.card import START
 from opvm.simulation.lighting import Lighting, check_lighting
+from opvm.simulation.overlay import NO_OVERLAY, Overlay, readout_at
 from opvm.simulation.pose import Pose, ir_to_rgb_between
 from opvm.simulation.shapes import placed
 from opvm.simulation.town import Town
@@ -31,6 +34,16 @@ class Shot:
     aircraft: Aircraft
     pose: Pose
     ir_pose: Pose  # the exposures are not simultaneous, and the gimbal has play
+    rgb_overlay: Overlay = NO_OVERLAY
+    ir_overlay: Overlay = NO_OVERLAY
+    readout: tuple[str, ...] = ()  # the overlays' changing text
+    clean_ir: Pixels | None = field(default=None, repr=False)  # `ir` before its overlay, if it has one
+
+    @property
+    def ir_8bit(self) -> Pixels:
+        """The white-hot image of the camera's JPEG: grey, or RGB under coloured ink."""
+        values = self.ir if self.clean_ir is None else self.clean_ir
+        return self.ir_overlay.on(white_hot(values, *automatic_span(values)), self.readout)
 
     @property
     def lat(self) -> float:
@@ -58,6 +71,8 @@ def simulate_shots(
     lighting: Sequence[Lighting] | None = None,
     height_m: float = 60.0,
     step_m: float = 50.0,
+    rgb_overlay: Overlay = NO_OVERLAY,
+    ir_overlay: Overlay = NO_OVERLAY,
 ) -> list[Shot]:
     """Shots `step_m` apart on survey lines. By default their thermal views do not overlap.
 
@@ -85,6 +100,16 @@ def simulate_shots(
         ir_pose = replace(pose, right_deg=right + play[0], down_deg=down + play[1])
         time_s = index * _SHOT_INTERVAL_S
         rgb = visible.picture(pose, light, time_s=time_s, town_time_s=time_s)
-        ir = np.rint(100 * (thermal.celsius(ir_pose, town_time_s=time_s) + 273.15)).astype(np.uint16)
-        shots.append(Shot(rgb, ir, boxes_seen(town, aircraft, pose, time_s), light, time_s, aircraft, pose, ir_pose))
+        ir = np.rint(100 * (thermal.celsius(ir_pose, town_time_s=time_s, lighting=light) + 273.15)).astype(np.uint16)
+        boxes = boxes_seen(town, aircraft, pose, time_s, rgb_overlay.bounds(aircraft.rgb_size_wh))
+        shots.append(_overlaid(Shot(rgb, ir, boxes, light, time_s, aircraft, pose, ir_pose), rgb_overlay, ir_overlay))
     return shots
+
+
+def _overlaid(shot: Shot, rgb_overlay: Overlay, ir_overlay: Overlay) -> Shot:
+    readout = readout_at(START + timedelta(seconds=shot.time_s), shot.pose)
+    shot = replace(shot, rgb=rgb_overlay.on(shot.rgb, readout), rgb_overlay=rgb_overlay, readout=readout)
+    if ir_overlay == NO_OVERLAY:
+        return shot
+    ir = ir_overlay.on_values(shot.ir, automatic_span(shot.ir).tolist(), readout)
+    return replace(shot, ir=ir, ir_overlay=ir_overlay, clean_ir=shot.ir)

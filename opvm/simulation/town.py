@@ -69,6 +69,10 @@ class Town:
         """The column and row of each block that the area touches."""
         return list(product(self._spanned(0, area.west, area.east), self._spanned(1, area.south, area.north)))
 
+    def lamps_in(self, area: Area) -> list[Floats]:
+        """The street lamps of each block that the area touches."""
+        return [lamp for index in self.blocks_in(area) for lamp in self.block(*index).lamps]
+
     def moving_in(self, area: Area, time_s: float) -> list[Actor]:
         """Everyone on the move who is in or near the area."""
         near = area.inset(-4)

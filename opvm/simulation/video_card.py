@@ -16,6 +16,7 @@ from opvm.simulation.cameras import ThermalCamera, VisibleCamera, automatic_span
 from opvm.simulation.card import START, card_file
 from opvm.simulation.flight import Flight, Leg, Manoeuvre, Traffic
 from opvm.simulation.lighting import Lighting
+from opvm.simulation.overlay import NO_OVERLAY, Overlay
 from opvm.simulation.town import Town
 from opvm.simulation.video_truth import VideoTruth
 
@@ -29,7 +30,7 @@ def write_video_card(
     *,
     seed: int = 0,
     aircraft: Aircraft | None = None,
-    plan: Sequence[tuple[float, Manoeuvre, Lighting]] = DEFAULT_PLAN,
+    plan: Sequence[Leg | tuple[float, Manoeuvre, Lighting]] = DEFAULT_PLAN,
     freezes: Sequence[tuple[float, float]] = DEFAULT_FREEZES,
     offset_s: float = 0.7,
     drift: float = 1.0005,
@@ -41,6 +42,8 @@ def write_video_card(
     speed_mps: float = 15.0,
     sway_deg: float = 0.6,
     traffic: Traffic = "fitful",
+    rgb_overlay: Overlay = NO_OVERLAY,
+    ir_overlay: Overlay = NO_OVERLAY,
 ) -> VideoTruth:
     """Films the plan as `_V.MP4` and `_T.MP4`, each with its `.SRT`, and returns the truth.
 
@@ -66,6 +69,8 @@ def write_video_card(
         freezes=tuple(freezes),
         flight=flight,
         town=Town(seed),
+        rgb_overlay=rgb_overlay,
+        ir_overlay=ir_overlay,
     )
     rgb_rng, ir_rng = np.random.default_rng([seed, 4]).spawn(2)
     with ThreadPoolExecutor(1) as pool:
@@ -92,7 +97,9 @@ def _visible_frames(truth: VideoTruth, rng: np.random.Generator) -> Iterator[Pix
     camera = VisibleCamera(truth.town, truth.aircraft, flight.height_m, rng)
     for time_s in _frame_times(truth, thermal=False):
         pose, lighting = flight.pose_at(time_s), flight.leg_at(time_s).lighting
-        yield camera.picture(pose, lighting, time_s=time_s, town_time_s=flight.town_time_at(time_s))
+        zoom, _ = flight.zoom_at(time_s)
+        image = camera.picture(pose, lighting, time_s=time_s, town_time_s=flight.town_time_at(time_s), zoom=zoom)
+        yield truth.rgb_overlay.on(image, truth.readout_at(time_s))
 
 
 def _thermal_frames(truth: VideoTruth, rng: np.random.Generator) -> Iterator[Pixels]:
@@ -102,11 +109,16 @@ def _thermal_frames(truth: VideoTruth, rng: np.random.Generator) -> Iterator[Pix
     for ir_time_s in _frame_times(truth, thermal=True):
         if picture is None or not truth.is_frozen(ir_time_s):
             time_s = truth.rgb_time_of(truth.exposed_at(ir_time_s))
-            celsius = camera.celsius(flight.pose_at(time_s), town_time_s=flight.town_time_at(time_s))
+            celsius = camera.celsius(
+                flight.pose_at(time_s),
+                town_time_s=flight.town_time_at(time_s),
+                lighting=flight.leg_at(time_s).lighting,
+                zoom=truth.ir_zoom_at(ir_time_s),
+            )
             wanted = automatic_span(celsius) + [0.7, 1.6] * np.sin(np.array([0.8, 1.3]) * time_s)
             span = wanted if span is None else span + (wanted - span) * min(1, 1 / (_GAIN_SETTLES_S * truth.ir_rate))
             picture = cv2.cvtColor(white_hot(celsius, *span), cv2.COLOR_GRAY2RGB)
-        yield picture
+        yield truth.ir_overlay.on(picture, truth.readout_at(truth.rgb_time_of(ir_time_s)))
 
 
 def _encode(path: Path, frames: Iterable[Pixels], rate: Fraction, truth: VideoTruth) -> None:
@@ -135,18 +147,12 @@ def _encode(path: Path, frames: Iterable[Pixels], rate: Fraction, truth: VideoTr
 
 def _cues(truth: VideoTruth, *, thermal: bool, stamp_error_s: float) -> Iterator[str]:
     """In the bracket dialect of a Mavic 3T, whose thermal cues have no exposure."""
-    aircraft, frame_s = truth.aircraft, float(1 / (truth.ir_rate if thermal else truth.rgb_rate))
-    if thermal:
-        camera = f"[focal_len: {FOCAL_35MM / aircraft.ir_share:.2f}] [dzoom_ratio: 1.00]"
-    else:
-        camera = (
-            "[iso: 100] [shutter: 1/1000.0] [fnum: 2.8] [ev: 0] [color_md : default] "
-            f"[focal_len: {FOCAL_35MM * aircraft.zoom:.2f}] [dzoom_ratio: {aircraft.zoom:.2f}]"
-        )
+    frame_s = float(1 / (truth.ir_rate if thermal else truth.rgb_rate))
     for number, cue_s in enumerate(_frame_times(truth, thermal=thermal), 1):
         time_s = truth.rgb_time_of(cue_s) if thermal else cue_s
         pose, clock = truth.flight.pose_at(time_s), truth.start + timedelta(seconds=time_s + stamp_error_s)
         yaw, pitch, roll = pose.gimbal_deg
+        camera = _camera_tags(truth, time_s, thermal=thermal)
         yield (
             f"{number}\n{_cue_time(cue_s)} --> {_cue_time(cue_s + frame_s)}\n"
             f'<font size="28">FrameCnt: {number}, DiffTime: {frame_s * 1000:.0f}ms\n'
@@ -155,6 +161,17 @@ def _cues(truth: VideoTruth, *, thermal: bool, stamp_error_s: float) -> Iterator
             f"[rel_alt: {pose.height_m:.3f} abs_alt: {pose.altitude_m:.3f}] "
             f"[gb_yaw: {yaw:.1f} gb_pitch: {pitch:.1f} gb_roll: {roll:.1f}] </font>\n\n"
         )
+
+
+def _camera_tags(truth: VideoTruth, time_s: float, *, thermal: bool) -> str:
+    rgb_zoom, ir_zoom = truth.flight.zoom_at(time_s, as_logged=True)
+    if thermal:
+        return f"[focal_len: {FOCAL_35MM / truth.aircraft.ir_share:.2f}] [dzoom_ratio: {ir_zoom:.2f}]"
+    zoom = truth.aircraft.zoom * rgb_zoom
+    return (
+        "[iso: 100] [shutter: 1/1000.0] [fnum: 2.8] [ev: 0] [color_md : default] "
+        f"[focal_len: {FOCAL_35MM * zoom:.2f}] [dzoom_ratio: {zoom:.2f}]"
+    )
 
 
 def _cue_time(seconds: float) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from fractions import Fraction
 from pathlib import Path
 from typing import TypeVar
@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from opvm.arrays import Floats
 from opvm.simulation.aircraft import Aircraft, projected
-from opvm.simulation.cameras import Box, boxes_seen
+from opvm.simulation.cameras import Box, boxes_seen, digital_zoom
 from opvm.simulation.flight import Flight
+from opvm.simulation.overlay import NO_OVERLAY, Overlay, readout_at
 from opvm.simulation.pose import ir_to_rgb_between
 from opvm.simulation.town import Town
 
@@ -34,6 +35,8 @@ class VideoTruth:
     freezes: tuple[tuple[float, float], ...]  # start and length, on the thermal clock
     flight: Flight = field(repr=False)  # its `pose_at` and `leg_at` take the visible clock
     town: Town = field(repr=False)
+    rgb_overlay: Overlay = NO_OVERLAY
+    ir_overlay: Overlay = NO_OVERLAY
 
     @property
     def rgb_log_path(self) -> Path:
@@ -57,15 +60,29 @@ class VideoTruth:
     def is_frozen(self, ir_time_s: float) -> bool:
         return self.exposed_at(ir_time_s) != ir_time_s
 
+    def ir_zoom_at(self, ir_time_s: float) -> float:
+        """Of the image that the thermal video shows at this time."""
+        return self.flight.zoom_at(self.rgb_time_of(self.exposed_at(ir_time_s)))[1]
+
+    def readout_at(self, rgb_time_s: float) -> tuple[str, ...]:
+        """The overlays' changing text. It runs on through a freeze."""
+        return readout_at(self.start + timedelta(seconds=rgb_time_s), self.flight.pose_at(rgb_time_s))
+
     def ir_to_rgb(self, points: ArrayLike, rgb_time_s: float, ir_time_s: float) -> Floats:
         """(N, 2) ground points in the thermal frame at one time -> in the visible frame at another, exactly."""
         ir_pose = self.flight.pose_at(self.rgb_time_of(self.exposed_at(ir_time_s)))
-        return ir_to_rgb_between(self.aircraft, points, ir_pose=ir_pose, rgb_pose=self.flight.pose_at(rgb_time_s))
+        on_sensor = projected(digital_zoom(self.aircraft.ir_size_wh, 1 / self.ir_zoom_at(ir_time_s)), points)
+        aircraft, rgb_pose = self._aircraft_at(rgb_time_s), self.flight.pose_at(rgb_time_s)
+        return ir_to_rgb_between(aircraft, on_sensor, ir_pose=ir_pose, rgb_pose=rgb_pose)
 
     def rgb_to_ground(self, points: ArrayLike, rgb_time_s: float) -> Floats:
         """(N, 2) visible pixels -> metres east and north of the home point."""
-        return projected(self.flight.pose_at(rgb_time_s).rgb_to_ground(self.aircraft), points)
+        return projected(self.flight.pose_at(rgb_time_s).rgb_to_ground(self._aircraft_at(rgb_time_s)), points)
 
     def boxes_at(self, rgb_time_s: float) -> tuple[Box, ...]:
-        flight = self.flight
-        return boxes_seen(self.town, self.aircraft, flight.pose_at(rgb_time_s), flight.town_time_at(rgb_time_s))
+        pose, town_time_s = self.flight.pose_at(rgb_time_s), self.flight.town_time_at(rgb_time_s)
+        bounds = self.rgb_overlay.bounds(self.aircraft.rgb_size_wh)
+        return boxes_seen(self.town, self._aircraft_at(rgb_time_s), pose, town_time_s, bounds)
+
+    def _aircraft_at(self, rgb_time_s: float) -> Aircraft:
+        return self.aircraft.zoomed(self.flight.zoom_at(rgb_time_s)[0])

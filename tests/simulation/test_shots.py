@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
-from opvm.simulation import Aircraft, simulate_shots, write_photo_card
+from opvm.simulation import Aircraft, Overlay, simulate_shots, write_photo_card
 
 SMALL = Aircraft(rgb_size_wh=(640, 360), ir_size_wh=(320, 256))
 
@@ -107,15 +107,66 @@ def test_boxes_hold_warm_people(shots):
     [
         pytest.param("dusk", (15, 50), (0.7, 1), id="dusk is dim but legible"),
         pytest.param("night", (0, 10), (-0.1, 0.1), id="night shows nothing of the ground"),
+        pytest.param("moonlight", (10, 25), (0.1, 0.35), id="moonlight shows a trace of it under grain"),
+        pytest.param("black", (0, 12), (-0.1, 0.1), id="black is grain alone"),
         pytest.param("fog", (180, 215), (0.5, 0.95), id="fog is pale with a trace of the ground"),
         pytest.param("smoke", (100, 200), (-0.4, 0.4), id="smoke hides most of it"),
     ],
 )
-def test_lighting_changes_only_the_visible_picture(shots, lighting, median, likeness):
+def test_lighting_changes_the_visible_image(shots, lighting, median, likeness):
     [shot] = simulate_shots(1, aircraft=SMALL, play_px=2.0, lighting=[lighting])
-    assert np.array_equal(shot.ir, shots[0].ir)
     assert median[0] < np.median(shot.rgb) < median[1]
     assert likeness[0] < np.corrcoef(shot.rgb[..., 1].ravel(), shots[0].rgb[..., 1].ravel())[0, 1] < likeness[1]
+
+
+@pytest.mark.parametrize("lighting", ["black", "fog", "smoke"])
+def test_without_lamps_the_thermal_image_is_as_by_day(shots, lighting):
+    [shot] = simulate_shots(1, aircraft=SMALL, play_px=2.0, lighting=[lighting])
+    assert np.array_equal(shot.ir, shots[0].ir)
+
+
+@pytest.mark.parametrize("lighting", ["dusk", "night", "moonlight"])
+def test_lit_lamps_are_warm_spots_in_the_same_places(shots, lighting):
+    misses = []
+    for day, shot in zip(shots, simulate_shots(4, aircraft=SMALL, play_px=2.0, lighting=[lighting] * 4), strict=True):
+        warmth = shot.ir.astype(np.float32) - day.ir
+        assert np.mean(warmth != 0) < 0.02
+        spots = cv2.connectedComponentsWithStats((warmth > 500).astype(np.uint8))[3][1:]
+        lamps = cv2.connectedComponentsWithStats((shot.rgb[..., 0] > 200).astype(np.uint8))[3][1:]
+        spots = shot.ir_to_rgb(spots[np.all((spots > 10) & (spots < [310, 246]), axis=1)])
+        misses += [np.linalg.norm(lamps - spot, axis=1).min() for spot in spots]
+    assert len(misses) >= 3
+    assert max(misses) < 0.7
+
+
+@pytest.mark.parametrize("kind", ["crosshair", "fixed_text", "changing_text", "logo", "colour_bar"])
+def test_a_graphic_changes_only_the_pixels_that_it_covers(shots, kind):
+    overlay = Overlay(**{kind: True}, ink=(0, 255, 0), outline=True)
+    drawn = simulate_shots(2, aircraft=SMALL, play_px=2.0, rgb_overlay=overlay, ir_overlay=overlay)
+    assert drawn[0].boxes == shots[0].boxes
+    for name, size_wh in (("rgb", SMALL.rgb_size_wh), ("ir", SMALL.ir_size_wh), ("ir_8bit", SMALL.ir_size_wh)):
+        first, second = (overlay.covered(size_wh, shot.readout) for shot in drawn)
+        changed = np.any(np.atleast_3d(getattr(drawn[0], name)) != np.atleast_3d(getattr(shots[0], name)), axis=2)
+        assert changed[first].mean() > 0.8
+        assert not changed[~first].any()
+        assert np.array_equal(first, second) == (kind != "changing_text")
+
+
+def test_margins_are_plain_in_the_files_and_cut_the_boxes(tmp_path, shots):
+    bars, frame = Overlay(margins=(0, 0.2, 0, 0.2)), Overlay(margins=(0.1, 0.125, 0.2, 0.125), margin_level=255)
+    [shot] = simulate_shots(1, aircraft=SMALL, play_px=2.0, rgb_overlay=bars, ir_overlay=frame)
+    assert np.array_equal(shot.rgb[72:288], shots[0].rgb[72:288])
+    assert np.array_equal(shot.ir[32:224, 32:256], shots[0].ir[32:224, 32:256])
+    assert 0 < len(shot.boxes) < len(shots[0].boxes)
+    assert all(71.5 <= box.xyxy[1] < box.xyxy[3] <= 287.5 for box in shot.boxes)
+    visible, thermal = (cv2.imread(str(path)) for path in write_photo_card(tmp_path, [shot])[0])
+    assert visible[:56].max() == visible[304:].max() == 0
+    assert thermal[:32].min() == thermal[:, 256:].min() == 255
+
+
+def test_margins_that_leave_no_scene_are_refused():
+    with pytest.raises(ValueError, match="leave some"):
+        Overlay(margins=(0.5, 0, 0.5, 0))
 
 
 @pytest.mark.parametrize(("lighting", "cause"), [(["day"], "1 entries for 2 shots"), (["day", "rain"], "'rain'")])

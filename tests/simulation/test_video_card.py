@@ -1,3 +1,5 @@
+import re
+from functools import partial
 from itertools import pairwise
 
 import av
@@ -5,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from opvm.simulation import Aircraft, write_video_card
+from opvm.simulation import Aircraft, Leg, Overlay, Zoom, write_video_card
 
 TINY = Aircraft(rgb_size_wh=(480, 270), ir_size_wh=(240, 192))
 PLAN = [(2, "cruise", "day"), (2.5, "hover", "day"), (0.5, "cruise", "night")]
@@ -30,10 +32,14 @@ def filmed(tmp_path_factory):
     return truth, frames(truth.rgb_path), frames(truth.ir_path)
 
 
-def edge_likeness(thermal, visible, ir_to_rgb):
+def on_thermal_grid(visible, ir_to_rgb):
     grid = np.dstack(np.meshgrid(*map(np.arange, TINY.ir_size_wh)))
     where = ir_to_rgb(grid.reshape(-1, 2)).reshape(grid.shape).astype(np.float32)
-    pictures = thermal, cv2.remap(visible, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.remap(visible, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
+def edge_likeness(thermal, visible, ir_to_rgb):
+    pictures = thermal, on_thermal_grid(visible, ir_to_rgb)
     return np.corrcoef([np.hypot(*np.gradient(picture.astype(float))).ravel() for picture in pictures])[0, 1]
 
 
@@ -73,6 +79,46 @@ def test_the_truth_lines_frames_up(filmed, rgb_time_s, ir_time_s):
     assert likeness[0, 0] > 0.3
 
 
+def test_the_truth_follows_each_cameras_zoom_and_the_subtitles_state_it_or_not(tmp_path):
+    zooms = [Zoom(), Zoom(ir=1.5), Zoom(rgb=1.44, ir=1.5, seconds=1), Zoom(rgb=1.2, ir=2, logged=False)]
+    plan = [Leg(1, "cruise", "day", zoom) for zoom in zooms]
+    film = partial(write_video_card, aircraft=TINY, freezes=[], offset_s=0, drift=1, rgb_rate=2, ir_rate=2)
+    truth, wide = film(tmp_path / "zoomed", plan=plan), film(tmp_path / "wide", plan=[Leg(1, "cruise")] * 4)
+
+    def both_on_thermal_grid(card, time_s):
+        ir_to_rgb = partial(card.ir_to_rgb, rgb_time_s=time_s, ir_time_s=time_s)
+        return frames(card.ir_path)[time_s], on_thermal_grid(frames(card.rgb_path)[time_s], ir_to_rgb)
+
+    for time_s, middle in ((1, np.s_[32:160, 40:200]), (2.5, np.s_[32:160, 40:200]), (3.5, np.s_[48:144, 60:180])):
+        for zoomed, whole in zip(both_on_thermal_grid(truth, time_s), both_on_thermal_grid(wide, time_s), strict=True):
+            enlarged = cv2.resize(whole[middle], TINY.ir_size_wh)
+            likeness, warp = cv2.findTransformECC(
+                enlarged, zoomed, np.eye(2, 3, dtype=np.float32), cv2.MOTION_TRANSLATION
+            )
+            assert likeness > 0.98
+            assert abs(warp[:, 2]).max() < 0.15
+    visible, thermal = (
+        [float(ratio) for ratio in re.findall(r"dzoom_ratio: ([\d.]+)", path.read_text())]
+        for path in (truth.rgb_log_path, truth.ir_log_path)
+    )
+    assert visible == [1, 1, 1, 1, 1, 1.2, 1.44, 1.44]
+    assert thermal == [1, 1, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5]
+    assert truth.ir_zoom_at(3.5) == 2
+
+
+def test_changing_text_runs_on_through_a_freeze(tmp_path):
+    overlay = Overlay.full(margins=(0, 0.1, 0, 0.1), margin_level=128)
+    truth = write_video_card(
+        tmp_path, aircraft=TINY, plan=PLAN[:1], freezes=[(0, 9)], ir_rate=4, rgb_rate=1, ir_overlay=overlay
+    )
+    thermal = frames(truth.ir_path)
+    text = [overlay.covered(TINY.ir_size_wh, truth.readout_at(truth.rgb_time_of(time_s))) for time_s in (0, 0.75)]
+    changed = cv2.absdiff(thermal[0], thermal[0.75]) > 40
+    assert changed.any()
+    assert not changed[~(text[0] | text[1])].any()
+    assert np.median(thermal[0][:16]) == pytest.approx(128, abs=2)
+
+
 def test_the_shutter_repeats_a_frame(filmed):
     truth, _, thermal = filmed
     times = list(thermal)[:12]
@@ -110,6 +156,7 @@ def test_traffic_seen_from_a_tripod(tmp_path, traffic, moves):
     [
         ({"plan": []}, "needs legs"),
         ({"plan": [(1, "loop", "day")]}, "cruise or a hover"),
+        ({"plan": [Leg(1, "hover", zoom=Zoom(ir=0.5))]}, "1 or more"),
         ({"offset_s": 99}, "after the plan's end"),
         ({"aircraft": Aircraft(ir_size_wh=(321, 256))}, "even sizes"),
     ],
