@@ -20,8 +20,11 @@ from opvm.flights.syncing import SURE_S, find_timing
 from opvm.flights.telemetry import Track
 from opvm.flights.thermal_trace import ThermalTrace, Traced, stretches_of, trace_stretch
 from opvm.flights.timing import Timing
+from opvm.imaging.scene_mask import Masks
+from opvm.imaging.thermal import thermal_from_array
 from opvm.progress import counting
-from opvm.registration.pictures import register
+from opvm.registration.pictures import views_of
+from opvm.registration.verdicts import register_views
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,9 @@ def _rough_map(rgb: Footage, ir: Footage, guess: Timing, ir_times_s: Floats) -> 
         rgb.nearest(guess.to_rgb(ir_times_s)).tolist(), ir.nearest(ir_times_s).tolist(), strict=True
     ):
         try:
-            found = register(rgb.frame(frame).grey(), ir.thermal(ir.frame(partner)))
+            thermal = thermal_from_array(ir.thermal(ir.frame(partner)))
+            views = views_of(rgb.frame(frame).grey(), thermal, Masks(rgb.mask, ir.mask))
+            found = register_views(views)
         except OpvmError:
             continue
         if found.verdict != "reject":

@@ -1,10 +1,11 @@
 """A visible and a thermal frame of one moment, whether they are photos or come from video."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from opvm.arrays import Pixels
+from opvm.imaging.scene_mask import Masks
 from opvm.imaging.stills import read_thermal, read_visible
 from opvm.imaging.thermal import Thermal
 from opvm.registration.pictures import views_of
@@ -12,7 +13,13 @@ from opvm.registration.views import Views
 
 
 class Frames(Protocol):
-    """Pixels, read when asked for. Each method may raise BadFileError, and threads may call them."""
+    """Pixels, read when asked for. Each method may raise BadFileError, and threads may call them.
+
+    Thin graphics are painted out of `thermal` and `visible`.
+    """
+
+    @property
+    def masks(self) -> Masks | None: ...
 
     def thermal(self) -> Thermal: ...
 
@@ -42,13 +49,16 @@ class Capture:
 class PhotoFrames:
     rgb: Path
     ir: Path
+    masks: Masks | None = None
 
     def thermal(self) -> Thermal:
-        return read_thermal(self.ir)
+        thermal = read_thermal(self.ir)
+        return replace(thermal, values=self.masks.ir.painted_out(thermal.values)) if self.masks else thermal
 
     def views(self, thermal: Thermal) -> Views:
-        return views_of(self.rgb, thermal)
+        return views_of(self.rgb, thermal, self.masks)
 
     def visible(self, step: float) -> tuple[Pixels, int]:
         shrink = next(shrink for shrink in (8, 4, 2, 1) if shrink <= step or shrink == 1)
-        return read_visible(self.rgb, shrink=shrink), shrink
+        image = read_visible(self.rgb, shrink=shrink)
+        return self.masks.rgb.painted_out(image) if self.masks else image, shrink

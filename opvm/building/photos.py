@@ -13,6 +13,7 @@ from opvm.building.storing import store_all, store_distinct
 from opvm.building.workshop import workshop_of
 from opvm.crews.crew import Crew
 from opvm.dataset import layout
+from opvm.dataset.masks import store_masks
 from opvm.dataset.settings import Settings
 from opvm.dataset.sources import Seen, as_text, relative_to_source, see_files
 from opvm.dataset.writing import Writer
@@ -21,7 +22,7 @@ from opvm.flights.content import pair_content
 from opvm.flights.pairing import PhotoPair
 from opvm.imaging.metadata import PhotoInfo, read_info
 from opvm.progress import Progress, silent
-from opvm.registration.pictures import zoom_of
+from opvm.registration.pictures import masks_of_flight, zoom_of
 from opvm.registration.verdicts import UNREADABLE
 
 _FROM_HEADER = ("taken_at", "lat", "lon", "height_m", "gimbal_yaw", "gimbal_pitch", "gimbal_roll")
@@ -62,12 +63,15 @@ def add_photos(
 
     rows: dict[str, dict[str, Any]] = {}
     captures = []
+    # The photos that an earlier build took show the graphics too.
+    masks = dict(zip(pairs, masks_of_flight([(pair.rgb, pair.ir) for pair in pairs]), strict=True)) if new else {}
+    mask_columns = {its: store_masks(writer, its) for its in dict.fromkeys(masks.values())}
     for sequence, (pair_id, (pair, content)) in enumerate(new.items(), start):
         files = {
             f"{camera}_file": relative_to_source(writer, source, getattr(pair, camera)) for camera in ("rgb", "ir")
         }
         row = {"id": pair_id, "name": as_text(pair.name), "source": source, "content": content, "sequence": sequence}
-        row = rows[pair_id] = job.tagged(row | files)
+        row = rows[pair_id] = job.tagged(row | files | mask_columns[masks[pair]])
         try:
             rgb, ir = read_info(pair.rgb), read_info(pair.ir)
         except BadFileError as error:
@@ -77,7 +81,7 @@ def add_photos(
         row["skipped"] = job.height_fault(row["height_m"])
         if not row["skipped"]:
             cameras = Cameras(aircraft_name(job, ir.serial or rgb.serial, card), f"{zoom_of(rgb)}/{zoom_of(ir)}")
-            captures.append(Capture(row, cameras, PhotoFrames(pair.rgb, pair.ir)))
+            captures.append(Capture(row, cameras, PhotoFrames(pair.rgb, pair.ir, masks[pair])))
     if captures:
         store = store_distinct if curate else store_all
         rows |= {row["id"]: row for row in store(job, plan(job, source, captures))}

@@ -17,11 +17,14 @@ from opvm.building.rigs import aircraft_name
 from opvm.building.spool import FLIGHT_BYTES
 from opvm.building.storing import store_all
 from opvm.building.videos import SYNC_ISSUE, UNDECODABLE, Sampled, sample
+from opvm.dataset.masks import store_masks
 from opvm.dataset.sources import Seen, relative_to_source
 from opvm.flights.content import digest_of
+from opvm.flights.masking import set_masks
 from opvm.flights.pairing import LeftOut
 from opvm.flights.recordings import Recording
 from opvm.flights.syncing import SURE_S
+from opvm.imaging.scene_mask import Masks
 
 _FILE_COLUMNS = ["rgb_path", "ir_path", "radiometric_path", "preview_path"]
 
@@ -54,7 +57,7 @@ def add_recordings(
                 _withdraw(job, source, done[content], sampled)
             results.append((recording, sampled))
             done[content] = _entry(job, source, recording, sampled) | options.of_timing()
-            _take_in(job, source, done[content], sampled)
+            _take_in(job, source, done[content], sampled, Masks(rgb.mask, ir.mask))
         captures = [capture for _, sampled in results for capture in sampled.captures]
         distinct = [capture for capture in captures if not capture.row.get("duplicate_of")]
         repeats = [Planned(capture, capture.row) for capture in captures if capture.row.get("duplicate_of")]
@@ -96,6 +99,7 @@ def _opened(flight: Flight) -> tuple[list[Recording], list[LeftOut]]:
     recordings, left_out, opened = flight.recordings()
     for recording in recordings:  # found once here, and not by each stage that gets a copy
         _ = recording.rgb.subtitles, recording.ir.subtitles, recording.ir.footage.palette
+        set_masks(recording.rgb.footage, recording.ir.footage)
     for footage in opened:
         footage.close()
     return recordings, left_out
@@ -108,9 +112,10 @@ def _settled(job: Job, source: str | None = None) -> dict[str, str]:
     return dict(zip(files["digest"], files["reason"], strict=True))
 
 
-def _take_in(job: Job, source: str, entry: Mapping[str, Any], sampled: Sampled) -> None:
+def _take_in(job: Job, source: str, entry: Mapping[str, Any], sampled: Sampled, masks: Masks) -> None:
+    columns = {"source": source, "rgb_file": entry["rgb"], "ir_file": entry["ir"]} | store_masks(job.writer, masks)
     for pair_id, row in sampled.rows.items():
-        row |= {"source": source, "rgb_file": entry["rgb"], "ir_file": entry["ir"]}
+        row |= columns
         if file := sampled.previews.get(pair_id):
             row["preview_path"] = job.writer.shelf.store("previews", file.name, file.read_bytes())
 

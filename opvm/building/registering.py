@@ -11,6 +11,7 @@ import numpy as np
 from opvm.arrays import Size
 from opvm.building.captures import Cameras, Capture, Frames
 from opvm.building.job import Job
+from opvm.building.masks import mask_notes
 from opvm.building.outcome import SkippedFile
 from opvm.building.rigs import Lender, RigStore
 from opvm.dataset.geometry import geometry_columns
@@ -63,12 +64,14 @@ def plan(job: Job, source: str, captures: Sequence[Capture]) -> list[Planned]:
     results = register_with(measurer, [ERROR_LIMIT_PX] * len(captures), job.progress)
     measured = {index: one.levels for index, one in sorted(loaded.items()) if one.levels}
     steady = dict(zip(measured, steady_levels(list(measured.values())), strict=True))
-    return [
+    planned = [
         Planned(capture, capture.row | unreadable(job, faults[index]))
         if index in faults
         else _planned(job, rigs, capture, result, replace(loaded[index], levels=steady.get(index)))
         for index, (capture, result) in enumerate(zip(captures, results, strict=True))
     ]
+    job.notes += mask_notes(source, [(its.framing, its.capture.frames.masks) for its in planned if its.framing])
+    return planned
 
 
 def _measure(lender: Lender, item: tuple[Attempt, Frames, Cameras]) -> tuple[Measurement, _Loaded] | BadFileError:
@@ -99,7 +102,7 @@ def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, l
     result = result.after_lag(capture.lag_px, capture.lag_error_px)
     if result.verdict != "reject" and result.transform:
         lens = job.writer.manifest.rigs[row["rig"]].rgb_lens if row["rig"] else None
-        framing = frame(result.transform, size_wh=job.settings.size, rgb_lens=lens)
+        framing = frame(result.transform, size_wh=job.settings.size, rgb_lens=lens, masks=capture.frames.masks)
         if framing is None:
             result = Registration("reject", np.inf, "the two cameras share too little of their views")
     if framing:

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from opvm.arrays import Pixels
 from opvm.flights.footage import Footage
+from opvm.imaging.scene_mask import Masks
 from opvm.imaging.thermal import Thermal, thermal_from_array
 from opvm.registration.pictures import views_of
 from opvm.registration.views import Views
@@ -26,16 +26,21 @@ class VideoFrames:
     ir_frame: int
     spool: Path | None = None  # a folder for one recording
 
+    @property
+    def masks(self) -> Masks:
+        return Masks(self.rgb.mask, self.ir.mask)
+
     def thermal(self) -> Thermal:
         values = self._parked("ir")
-        return thermal_from_array(self.ir.thermal(self.ir.frame(self.ir_frame)) if values is None else values)
+        if values is None:
+            values = self.ir.thermal(self.ir.frame(self.ir_frame))
+        return thermal_from_array(self.ir.mask.painted_out(values))
 
     def views(self, thermal: Thermal) -> Views:
-        return views_of(cv2.cvtColor(self.visible(1)[0], cv2.COLOR_RGB2GRAY), thermal)
+        return views_of(self._visible(), thermal, self.masks)
 
     def visible(self, step: float) -> tuple[Pixels, int]:
-        picture = self._parked("rgb")
-        return self.rgb.frame(self.rgb_frame).rgb() if picture is None else picture, 1
+        return self.rgb.mask.painted_out(self._visible()), 1
 
     def park(self, rgb: Pixels, ir: Pixels) -> None:
         """Only to save time, so it never takes the room that the dataset needs."""
@@ -46,6 +51,10 @@ class VideoFrames:
     def unpark(self) -> None:
         for camera in ("rgb", "ir"):
             self._path(camera).unlink(missing_ok=True)
+
+    def _visible(self) -> Pixels:
+        picture = self._parked("rgb")
+        return self.rgb.frame(self.rgb_frame).rgb() if picture is None else picture
 
     def _parked(self, camera: str) -> Pixels | None:
         with suppress(FileNotFoundError, EOFError, ValueError):  # never parked, or cut off

@@ -100,7 +100,9 @@ def _store_stretch(shelf: Shelf, settings: Settings, part: Stretch[Planned]) -> 
         if not (one.framing or one.needs_rig):
             return _store(shelf, settings, one) if place in part.own else None
         pictures = _read(one)
-        return pictures if isinstance(pictures, _Stored) else (pictures, glance_of(pictures.rgb, pictures.ir))
+        if isinstance(pictures, _Stored):
+            return pictures
+        return pictures, glance_of(pictures.rgb, pictures.ir, one.capture.frames.masks)
 
     def glances() -> Iterator[tuple[int, Glance]]:
         for place, seen in enumerate(in_parallel(look, range(len(planned)))):

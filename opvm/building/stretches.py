@@ -14,6 +14,7 @@ from opvm.building.job import Job
 from opvm.curation.glances import Glance
 from opvm.curation.selecting import is_repeat
 from opvm.errors import BadFileError
+from opvm.imaging.scene_mask import Masks
 from opvm.registration.pictures import to_8_bit
 
 GLANCE_WIDTH = 800
@@ -38,9 +39,9 @@ def stretches(items: Sequence[Item]) -> list[Stretch[Item]]:
     ]
 
 
-def glance_of(rgb: Pixels, ir: Pixels) -> Glance:
+def glance_of(rgb: Pixels, ir: Pixels, masks: Masks | None) -> Glance:
     grey, shrink = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), max(round(rgb.shape[1] / GLANCE_WIDTH), 1)
-    return Glance.of(cv2.resize(grey, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA), ir)
+    return Glance.of(cv2.resize(grey, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA), ir, masks)
 
 
 def join_seams(
@@ -65,7 +66,8 @@ def _repeats(
 ) -> dict[str, str]:
     @lru_cache(2)
     def glance(pair_id: str) -> Glance:
-        return glance_of(frames[pair_id].visible(1)[0], to_8_bit(frames[pair_id].thermal().values))
+        its = frames[pair_id]
+        return glance_of(its.visible(1)[0], to_8_bit(its.thermal().values), its.masks)
 
     keepers, keeper = {}, ends[0][1]
     for first, last in ends[1:]:

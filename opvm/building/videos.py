@@ -136,7 +136,7 @@ def _choose(folder: Path, min_new_view: float, spool_bytes: int, stretch: Stretc
                 picture = frame.rgb()
                 if place in stretch.own and len(chosen.kept) * (picture.nbytes + its.nbytes) <= spool_bytes:
                     frames[place].park(picture, its)
-                seen.append((place, glance_of(picture, to_8_bit(its))))
+                seen.append((place, glance_of(picture, to_8_bit(its), frames[place].masks)))
         return seen
 
     def glances() -> Iterator[tuple[int, Glance]]:

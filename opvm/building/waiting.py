@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 
 import pandas as pd
 
@@ -14,8 +15,10 @@ from opvm.building.registering import plan
 from opvm.building.rigs import aircraft_name, key_of, lenders_for
 from opvm.building.storing import store_all
 from opvm.dataset.holding import held_originals
+from opvm.dataset.masks import read_masks
 from opvm.errors import BadFileError
 from opvm.imaging.metadata import read_info
+from opvm.imaging.scene_mask import Masks
 from opvm.registration.calibrated import is_of_pair
 
 _DERIVED = ("status", "reason", "preview_path")
@@ -29,6 +32,11 @@ def register_waiting(job: Job, flight: Flight, source: str) -> list[str]:
     """After `flight` was added as `source`. Gives the ids of the pairs that got a rig."""
     writer, rigs = job.writer, job.writer.manifest.rigs
     done = []
+
+    @cache
+    def masks(rgb_mask: str | None, ir_mask: str | None) -> Masks | None:
+        return read_masks(writer.table("masks"), rgb_mask, ir_mask)
+
     lent = [name for name, rig in rigs.items() if not rig.transform and lenders_for(key_of(rig), rigs.values())]
     for name in dict.fromkeys([*lent, *_calibrated(job, flight, source)]):
         captures, used = [], []
@@ -36,9 +44,10 @@ def register_waiting(job: Job, flight: Flight, source: str) -> list[str]:
             if originals := held_originals(writer.path, pair["id"]):
                 row = {str(column): value for column, value in pair.items() if column not in _DERIVED}
                 row = {column: value for column, value in row.items() if pd.isna(value) is not True}
+                rgb, ir = (writer.shelf.dataset / path for path in originals)
                 captures.append(
                     Capture(
-                        row, key_of(rigs[name])[0], PhotoFrames(*(job.writer.shelf.dataset / one for one in originals))
+                        row, key_of(rigs[name])[0], PhotoFrames(rgb, ir, masks(row.get("rgb_mask"), row.get("ir_mask")))
                     )
                 )
                 used += [*originals, pair["preview_path"]]

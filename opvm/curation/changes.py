@@ -60,6 +60,8 @@ def _compare_views(kept: View, new: View, levels: float, strictness: float) -> C
     motion = find_motion(kept, new)
     before, shared = _overlaid(kept, motion)
     seen = cv2.countNonZero(shared) / shared.size
+    if kept.valid is not None and new.valid is not None:
+        shared &= new.valid & cv2.remap(kept.valid, motion.places(), None, cv2.INTER_NEAREST)
     inner = cv2.erode(shared, _SQUARE, iterations=2, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
     if not cv2.countNonZero(inner):
         return _UNRELATED

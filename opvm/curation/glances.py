@@ -9,6 +9,7 @@ import numpy as np
 
 from opvm.arrays import Floats, Pixels
 from opvm.imaging.resizing import halved
+from opvm.imaging.scene_mask import Masks, SceneMask
 
 Light = Literal["day", "night"]
 
@@ -28,12 +29,17 @@ class View:
     contrast: float  # of `coarse`, between neighbouring pixels
     detail: Floats  # fine detail for its contrast, along each of four directions
     is_blank: bool
+    valid: Pixels | None = None  # 0 under on-screen graphics
 
     @classmethod
-    def of(cls, picture: Pixels, side: int | None = None) -> Self:
-        pixels = shrunk(picture, side or view_side(max(picture.shape)))
+    def of(cls, picture: Pixels, side: int | None = None, mask: SceneMask | None = None) -> Self:
+        pixels, valid = shrunk(picture, side or view_side(max(picture.shape))), None
+        if mask and mask.graphics is not None:
+            pixels, valid = mask.flattened(pixels), mask.cropped(mask.valid((pixels.shape[1], pixels.shape[0])))
+        if mask:
+            pixels = np.ascontiguousarray(mask.cropped(pixels))
         if min(pixels.shape) < 32:
-            pixels = cv2.resize(pixels, (max(pixels.shape[1], 32), max(pixels.shape[0], 32)))
+            pixels, valid = cv2.resize(pixels, (max(pixels.shape[1], 32), max(pixels.shape[0], 32))), None
         coarse = cv2.pyrDown(cv2.pyrDown(pixels).astype(np.float32))
         contrast = math.hypot(_rms(coarse[:, 1:], coarse[:, :-1]), _rms(coarse[1:], coarse[:-1]))
         detail = np.array([_curvature(pixels, *step) for step in _DIRECTIONS]) / max(contrast, 0.5)
@@ -41,7 +47,7 @@ class View:
         # One small figure on an even background is something, so the peak counts and not the mean.
         relief = cv2.absdiff(cv2.blur(pixels, (3, 3)), cv2.blur(pixels, (15, 15)))
         is_blank = cv2.minMaxLoc(relief)[1] <= _BLANK_LEVELS + 2.2 * noise
-        return cls(pixels, coarse, noise, contrast, detail, is_blank)
+        return cls(pixels, coarse, noise, contrast, detail, is_blank, valid)
 
     @property
     def sharpness(self) -> float:
@@ -67,10 +73,10 @@ class Glance:
     light: Light
 
     @classmethod
-    def of(cls, rgb: Pixels, ir: Pixels) -> Self:
+    def of(cls, rgb: Pixels, ir: Pixels, masks: Masks | None = None) -> Self:
         """From two grey uint8 pictures: the visible at any size, and the thermal at about its sensor's."""
-        visible = View.of(rgb)
-        return cls(visible, View.of(ir), light_of(visible))
+        visible = View.of(rgb, mask=masks.rgb if masks else None)
+        return cls(visible, View.of(ir, mask=masks.ir if masks else None), light_of(visible))
 
     @property
     def sharpness(self) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from opvm.arrays import Complexes, Floats, Indices, Pixels
 from opvm.curation.glances import shrunk
 from opvm.curation.hashes import bits_apart, bucket_mates, is_flat, thumbnail
+from opvm.imaging.scene_mask import Masks, SceneMask
 
 SIDE = 384  # the pictures' longer side, at most
 
@@ -38,9 +39,11 @@ class _Marks:
     sketch: Pixels  # the picture, tiny
 
     @classmethod
-    def of(cls, picture: Pixels) -> Self:
-        picture = shrunk(picture, SIDE)
+    def of(cls, picture: Pixels, mask: SceneMask | None) -> Self:
+        picture, valid = shrunk(picture, SIDE), None
         height, width = picture.shape
+        if mask and not mask.is_whole:
+            picture, valid = mask.flattened(picture), mask.valid((width, height))
         found: Sequence[cv2.KeyPoint] = ()
         words = None
         if min(width, height) > 4 * _BORDER:
@@ -49,7 +52,7 @@ class _Marks:
             relief /= cv2.blur(np.abs(relief), (31, 31)) + np.float32(4)
             even = cv2.convertScaleAbs(relief, alpha=40, beta=128)
             orb = cv2.ORB.create(_POINTS, 1.3, 5, _BORDER, patchSize=25, fastThreshold=20)
-            found, words = orb.detectAndCompute(even, None)
+            found, words = orb.detectAndCompute(even, valid)
         points = np.array([complex(*point.pt) for point in found], np.complex64)
         words = np.empty((0, 32), np.uint8) if words is None else words
         return cls((points - _centre(picture)) / max(width, height), words, shrunk(picture, _SKETCH_SIDE))
@@ -62,8 +65,8 @@ class Landmarks:
     cameras: tuple[_Marks, _Marks]
 
     @classmethod
-    def of(cls, rgb: Pixels, ir: Pixels) -> Self:
-        return cls((_Marks.of(ir), _Marks.of(rgb)))
+    def of(cls, rgb: Pixels, ir: Pixels, masks: Masks | None = None) -> Self:
+        return cls((_Marks.of(ir, masks.ir if masks else None), _Marks.of(rgb, masks.rgb if masks else None)))
 
     @property
     def half_size(self) -> complex:

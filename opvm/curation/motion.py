@@ -82,6 +82,8 @@ def _likely_shifts(kept: View, new: View) -> list[Floats]:
 
 def _corners(view: View) -> Floats:
     strength: Pixels = cv2.cornerMinEigenVal(view.coarse, 3)[1:-1, 1:-1]
+    if view.valid is not None:
+        strength = strength * (cv2.erode(view.valid, np.ones((5, 5), np.uint8))[::4, ::4][1:-1, 1:-1] > 0)
     cell = min(_CELL, *strength.shape)
     rows, columns = strength.shape[0] // cell, strength.shape[1] // cell
     top, left = strength.shape[0] % cell // 2, strength.shape[1] % cell // 2

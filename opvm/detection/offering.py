@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from opvm.arrays import Pixels
+from opvm.building.captures import PhotoFrames
 from opvm.building.cards import Flight
 from opvm.calibration.rig_file import Calibration
 from opvm.dataset.layout import safe_name
@@ -18,7 +19,7 @@ from opvm.imaging.stills import read_thermal, read_visible
 from opvm.parallel import in_parallel
 from opvm.progress import Progress
 from opvm.registration.calibrated import lender_of
-from opvm.registration.framing import Framing, frame
+from opvm.registration.framing import Framing
 from opvm.registration.pictures import register_rig, to_8_bit
 
 CALIBRATION_REMEDY = ". Give a calibration of the two cameras with --calib"
@@ -65,14 +66,15 @@ def registered_pairs(
     offered: list[Offered] = []
     taken: set[str] = set()
     for place, (photo, result) in enumerate(zip(photos, results, strict=True), 1):
-        framing = frame(result.transform) if result.transform and result.verdict != "reject" else None
+        framing = result.framing()
         if framing is None:
             remedy = CALIBRATION_REMEDY * result.needs_rig
             cause = result.reason or "the views barely overlap"
             left_out[str(photo.rgb)] = f"it could not be registered: {cause}{remedy}"
             continue
         name = unused_name(photo.name, taken, place)
-        offered.append(Offered(name, photo.rgb, photo.ir, partial(_framed, photo, framing), framing, result.reason))
+        read = partial(_framed, PhotoFrames(photo.rgb, photo.ir, result.masks), framing)
+        offered.append(Offered(name, photo.rgb, photo.ir, read, framing, result.reason))
     return offered, left_out
 
 
@@ -112,5 +114,5 @@ def _fault_of(photo: PhotoPair) -> BadFileError | None:
     return None
 
 
-def _framed(photo: PhotoPair, framing: Framing) -> tuple[Pixels, Pixels]:
-    return framing.visible(read_visible(photo.rgb)), framing.thermal(to_8_bit(read_thermal(photo.ir).values))
+def _framed(frames: PhotoFrames, framing: Framing) -> tuple[Pixels, Pixels]:
+    return framing.visible(*frames.visible(1)), framing.thermal(to_8_bit(frames.thermal().values))

@@ -14,10 +14,12 @@ from opvm.curation.quality import FROZEN
 from opvm.detection.offering import CALIBRATION_REMEDY, Offered
 from opvm.errors import BadFileError
 from opvm.flights.footage import Footage, Frame, nearest_in
+from opvm.flights.masking import set_masks
 from opvm.flights.moments import FARTHEST_APART_S, Moment, choose_moments
 from opvm.flights.recordings import Recording
 from opvm.flights.thermal_trace import ThermalTrace, trace
 from opvm.flights.timing import Timing
+from opvm.imaging.scene_mask import Masks
 from opvm.imaging.stretch import Levels, levels_of, steady_levels, stretch
 from opvm.imaging.thermal import thermal_from_array
 from opvm.progress import Progress
@@ -44,6 +46,10 @@ class Synced:
     @property
     def ir(self) -> Footage:
         return self.thermal.footage
+
+    @property
+    def masks(self) -> Masks:
+        return Masks(self.rgb.mask, self.ir.mask)
 
     @cached_property
     def moments(self) -> list[Moment]:
@@ -81,6 +87,7 @@ class Anchor:
 def synced(recording: Recording, offset_s: float | None, progress: Progress) -> Synced:
     """`offset_s` is how much later the thermal file starts, if the user knows."""
     rgb, rates = recording.rgb.footage, likely_rates(recording, None)
+    set_masks(rgb, recording.ir.footage)
     thermal = trace(recording.ir.footage, progress)
     progress("Aligning the clocks", 0, 1)
     return Synced(rgb, thermal, final_timing(rgb, thermal, first_timing(recording, offset_s), rates))
@@ -97,7 +104,7 @@ def anchors_of(
             return None
         if pictures[1].dtype != np.uint8:
             levels[one, moment] = levels_of(pictures[1])
-        return views_of(pictures[0], thermal_from_array(pictures[1]))
+        return views_of(pictures[0], thermal_from_array(pictures[1]), one.masks)
 
     lent = lender_of(calibration)
     shots = [Shot(partial(load, one, at), one.rgb.serial, lent) for one in recordings for at in one.moments]
@@ -143,12 +150,12 @@ def video_pairs(one: Synced, anchors: Sequence[Anchor], frames: Indices, name: s
             "rgb_time_s": round(float(times_s[place]), 6),
             "ir_time_s": round(ir_time_s, 6),
         }
-        read = partial(_framed, framing, rgb, values)
+        read = partial(_framed, framing, one.masks, rgb, values)
         yield Offered(f"{name}_{number:06d}", one.rgb.path, one.ir.path, read, framing, doubt, facts)
 
 
-def _framed(framing: Framing, rgb: Pixels, ir: Pixels) -> tuple[Pixels, Pixels]:
-    return framing.visible(rgb), framing.thermal(ir)
+def _framed(framing: Framing, masks: Masks, rgb: Pixels, ir: Pixels) -> tuple[Pixels, Pixels]:
+    return framing.visible(masks.rgb.painted_out(rgb)), framing.thermal(masks.ir.painted_out(ir))
 
 
 def _pictures(one: Synced, rgb_frame: int, ir_frame: int) -> tuple[Pixels, Pixels] | None:
@@ -174,7 +181,7 @@ def _anchors(one: Synced, results: Sequence[Registration], levels: Sequence[Leve
         # A pair's own tie points include the camera's motion between its two exposures.
         transform = result.transform.shifted(-complex(lags_px[place]) * bool(result.tie_points))
         if result.rig is None or result.rig not in framings:
-            framings[result.rig] = frame(result.rig.transform if result.rig else transform)
+            framings[result.rig] = frame(result.rig.transform if result.rig else transform, masks=one.masks)
         if framing := framings[result.rig]:
             found[place] = Anchor(float(times_s[place]), transform, framing, own_levels, result.reason)
     if not found:

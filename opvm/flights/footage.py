@@ -47,7 +47,7 @@ class Footage(ABC):
 
     @cached_property
     def mask(self) -> SceneMask:
-        """The whole frame, until `find_masks` has set it."""
+        """The whole frame, until `set_masks` has set it."""
         return SceneMask.whole(self.size_wh)
 
     @property

@@ -1,12 +1,16 @@
 """Which pixels of a camera's images show the scene, and which are borders or on-screen graphics."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntFlag
+from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from opvm.arrays import Bounds, Pixels, Size
+from opvm.arrays import Bounds, Mask, Pixels, Size
+
+_INK_LEVELS = 15
 
 
 class Graphic(IntFlag):
@@ -23,6 +27,7 @@ class SceneMask:
     size_wh: Size
     bounds: Bounds  # of the scene, inside any border
     graphics: Pixels | None = None  # uint8 `Graphic` bits over the whole image, at a reduced size
+    ink: int = 255  # the grey level of its letters
     _valid: dict[Size, Pixels] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -36,6 +41,18 @@ class SceneMask:
     @property
     def is_whole(self) -> bool:
         return self.graphics is None and not self.has_border
+
+    def has(self, kinds: Graphic) -> bool:
+        return self.graphics is not None and bool((self.graphics & int(kinds)).any())
+
+    def resized(self, size_wh: Size) -> "SceneMask":
+        return self if size_wh == self.size_wh else replace(self, size_wh=size_wh, bounds=self.bounds_at(size_wh))
+
+    def within(self, bounds: Bounds) -> "SceneMask":
+        """With an image's own border too. Where the two differ by a pixel or so, they are the same border."""
+        inwards = np.subtract(bounds, self.bounds) * (1, 1, -1, -1) > 2
+        left, top, right, bottom = np.where(inwards, bounds, self.bounds).tolist()
+        return replace(self, bounds=(left, top, right, bottom)) if inwards.any() else self
 
     def bounds_at(self, size_wh: Size) -> Bounds:
         """The bounds in a resized copy of the image, rounded inwards."""
@@ -66,3 +83,66 @@ class SceneMask:
         """The image, at any size, without its border."""
         left, top, right, bottom = self.bounds_at((image.shape[1], image.shape[0]))
         return image[top:bottom, left:right]
+
+    @cached_property
+    def solids(self) -> list[Bounds]:
+        """The boxes of logos and colour bars, with room for the halo that compression gives them."""
+        if not self.has(Graphic.SOLID):
+            return []
+        solid = cv2.dilate(self.where(Graphic.SOLID, self.size_wh), np.ones((5, 5), np.uint8))
+        stats = cv2.connectedComponentsWithStats(solid)[2]
+        return [(x, y, x + width, y + height) for x, y, width, height, _ in stats[1:].tolist()]
+
+    def painted_out(self, image: Pixels) -> Pixels:
+        """The image, grey or RGB and at any size, with thin strokes and letters filled from their surroundings.
+
+        Measured values are a record, and stay as they are.
+        """
+        if self.graphics is None or image.dtype != np.uint8 or not self.has(Graphic.STROKE | Graphic.TEXT):
+            return image
+        size = image.shape[1], image.shape[0]
+        scale = max(round(size[0] / self.graphics.shape[1]), 1)
+        strokes, text = self.where(Graphic.STROKE, size), self.where(Graphic.TEXT, size)
+        grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+        for x, y, width, height, _ in cv2.connectedComponentsWithStats(text)[2][1:].tolist():
+            zone = np.s_[y : y + height, x : x + width]
+            strokes[zone] |= text[zone] * is_ink(grey[zone], self.ink, scale=scale)
+        # Compression leaves a halo around each stroke, in which the text could still be read.
+        strokes = cv2.dilate(strokes, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (3 + 2 * scale,) * 2))
+        return cv2.inpaint(image, strokes, 2, cv2.INPAINT_TELEA)
+
+    def flattened(self, grey: Pixels) -> Pixels:
+        """A small uint8 copy of the image, blurred over all that is not scene. It is for statistics, not for show."""
+        if self.is_whole:
+            return grey
+        valid = self.valid((grey.shape[1], grey.shape[0]))
+        weights = valid / np.float32(255)
+        levels = grey * weights
+        fill = np.full(grey.shape, cv2.mean(grey, valid)[0], np.float32)
+        for side in (31, 9):
+            fill = (cv2.blur(levels, (side, side)) + 0.02 * fill) / (cv2.blur(weights, (side, side)) + 0.02)
+        return np.where(valid > 0, grey, cv2.convertScaleAbs(fill))
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_valid": {}}
+
+
+class Masks(NamedTuple):
+    rgb: SceneMask
+    ir: SceneMask
+
+
+def ridges(grey: Pixels, scale: int = 1) -> tuple[Pixels, Pixels]:
+    """By how many levels each pixel of a thin line lies above, and below, both its sides. Broad shapes give 0."""
+    kernel = np.ones((6 * scale + 1,) * 2, np.uint8)
+    return cv2.morphologyEx(grey, cv2.MORPH_TOPHAT, kernel), cv2.morphologyEx(grey, cv2.MORPH_BLACKHAT, kernel)
+
+
+def is_ink(grey: Pixels, ink: int, share: float = 0.35, scale: int = 1) -> Mask:
+    """The pixels of thin lines that go at least this share of the way from their background to the ink's level."""
+    above, below = ridges(grey, scale)
+    found = np.zeros(grey.shape, bool)
+    for contrast, is_on_the_way in ((above, grey <= ink + _INK_LEVELS), (below, grey >= ink - _INK_LEVELS)):
+        rest = cv2.convertScaleAbs(grey, alpha=share / (1 - share), beta=-ink * share / (1 - share))
+        found |= is_on_the_way & (contrast > _INK_LEVELS) & (contrast >= rest)
+    return found

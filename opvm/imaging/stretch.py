@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from opvm.arrays import Floats, Mask, Pixels
+from opvm.imaging.borders import find_bounds
 
 Levels = tuple[float, float]  # low, high
 
@@ -19,7 +20,9 @@ _MAX_SPAN_RATIO = 3.0
 
 
 def levels_of(values: Pixels) -> Levels:
-    """The range that holds the scene, ignoring dead pixels, gaps and small extremes such as a fire."""
+    """The range that holds the scene, ignoring a border, dead pixels, gaps and small extremes such as a fire."""
+    left, top, right, bottom = find_bounds(values)
+    values = values[top:bottom, left:right]
     step = max(round((values.size / _SAMPLE_PIXELS) ** 0.5), 1)
     sample = values[::step, ::step].astype(np.float32)
     usable = np.isfinite(sample)

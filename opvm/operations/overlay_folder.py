@@ -20,7 +20,6 @@ from opvm.imaging.encoding import jpeg, preview
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting, silent
 from opvm.registration.check_points import CheckPoints, read_check_points
-from opvm.registration.framing import frame
 from opvm.registration.overlays import OVERLAYS
 from opvm.registration.pictures import register_rig, to_8_bit
 from opvm.registration.transform import PARAMETERS
@@ -105,8 +104,8 @@ def _written(folder: Path, stem: str, photo: PhotoPair, result: Registration) ->
     pair = RegisteredPair(photo.name, str(photo.rgb), str(photo.ir), result.verdict, result.reason, result.tie_points)
     if result.reason == UNREADABLE:
         return pair
-    framing = frame(result.transform) if result.transform and result.verdict != "reject" else None
-    frames = PhotoFrames(photo.rgb, photo.ir)
+    framing = result.framing()
+    frames = PhotoFrames(photo.rgb, photo.ir, result.masks)
     (rgb, shrink), ir = frames.visible(framing.step if framing else 4), to_8_bit(frames.thermal().values)
     if framing is None:
         images = {"preview": preview(rgb, ir)}

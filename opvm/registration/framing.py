@@ -1,7 +1,7 @@
 """The pixel grid of a written pair, and the single resampling of each picture onto it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike
 
 from opvm.arrays import Bounds, Complexes, Floats, Pixels, Size
 from opvm.calibration.lens import Lens
+from opvm.imaging.scene_mask import Masks
 from opvm.registration.transform import HALF_PIXEL, Transform, dense_map, to_complex, to_xy
 
 MAX_ENLARGEMENT = 3  # output pixels to a thermal pixel
 _EDGE_POINTS = 160
+_SOLID_STRIDE = 8  # a logo is small, so fewer points outline it; the corners are among them
+_LEAST_SHARE = 0.6  # of the common view, that cropping logos and colour bars must leave
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Framing:
     step: float  # visible pixels to an output pixel
     size_wh: Size
     rgb_lens: Lens | None = None
+    shows_solids: bool = False  # a logo or a colour bar could not be cropped away
 
     @property
     def enlargement(self) -> float:
@@ -86,9 +90,34 @@ def resampled(
     return result
 
 
-def frame(transform: Transform, *, size_wh: Size | None = None, rgb_lens: Lens | None = None) -> Framing | None:
-    """The largest upright rectangle that both cameras fill, shaped like `size_wh` if given; or None."""
-    box = _common_rectangle(transform, rgb_lens, size_wh[0] / size_wh[1] if size_wh else None)
+def frame(
+    transform: Transform, *, size_wh: Size | None = None, rgb_lens: Lens | None = None, masks: Masks | None = None
+) -> Framing | None:
+    """The largest upright rectangle that both cameras' scenes fill, shaped like `size_wh` if given; or None.
+
+    It stays clear of the logos and colour bars in `masks`, unless that loses too much of the view.
+    """
+    whole = _frame(transform, size_wh, rgb_lens, [], [])
+    if whole is None or masks is None or not (masks.rgb.solids or masks.ir.solids):
+        return whole
+    clear = _frame(transform, size_wh, rgb_lens, masks.rgb.solids, masks.ir.solids)
+    if clear and _area(clear) >= _LEAST_SHARE * _area(whole):
+        return clear
+    return replace(whole, shows_solids=True)
+
+
+def _area(framing: Framing) -> float:
+    return framing.size_wh[0] * framing.size_wh[1] * framing.step**2
+
+
+def _frame(
+    transform: Transform, size_wh: Size | None, rgb_lens: Lens | None, rgb_solids: list[Bounds], ir_solids: list[Bounds]
+) -> Framing | None:
+    rgb_edges = [_outline(transform.rgb_scene, 0 if rgb_lens is None else 1)]
+    rgb_edges += [_outline(box, 0)[::_SOLID_STRIDE] for box in rgb_solids]
+    ir_edges = [_outline(transform.ir_scene, 0.5), *(_outline(box, 0)[::_SOLID_STRIDE] for box in ir_solids)]
+    obstacles = np.concatenate([*rgb_edges, transform.forward(np.concatenate(ir_edges))])
+    box = _common_rectangle(transform, obstacles, rgb_lens, size_wh[0] / size_wh[1] if size_wh else None)
     if box is None:
         return None
     left, top, right, bottom = box
@@ -114,15 +143,15 @@ def _outline(bounds: Bounds, inset: float) -> Complexes:
     return np.ravel(np.linspace(corners[:-1], corners[1:], _EDGE_POINTS, axis=1))
 
 
-def _common_rectangle(transform: Transform, lens: Lens | None, aspect: float | None) -> list[float] | None:
-    """Left, top, right and bottom. Both frames' outlines are obstacles that the rectangle must stay clear of."""
-    rgb_edge = _straightened(_outline(transform.rgb_scene, 0 if lens is None else 1), lens)
-    ir_edge = _straightened(transform.forward(_outline(transform.ir_scene, 0.5)), lens)
+def _common_rectangle(
+    transform: Transform, obstacles: Complexes, lens: Lens | None, aspect: float | None
+) -> list[float] | None:
+    """Left, top, right and bottom. `obstacles` are visible points, along outlines, that it must stay clear of."""
     seeds = _straightened(transform.forward(transform.common_points), lens)
     if not np.isfinite(seeds).any():
         return None
     centre = complex(np.nanmean(seeds))
-    edge = np.concatenate([rgb_edge, ir_edge]) - centre
+    edge = _straightened(obstacles, lens) - centre
     edge = edge[np.isfinite(edge)]
     # For each height above and below the centre, the room to the left and to the right within it.
     heights, rooms = [], []

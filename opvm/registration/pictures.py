@@ -1,7 +1,8 @@
 """Register pictures given as files or arrays."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,10 +14,14 @@ import numpy as np
 
 from opvm.arrays import Pixels, Size
 from opvm.errors import BadFileError, OpvmError
+from opvm.imaging.graphics import LEAST_VIEWS, WORKING_SIDE
+from opvm.imaging.masking import find_masks
 from opvm.imaging.metadata import PhotoInfo, read_info
+from opvm.imaging.scene_mask import Masks
 from opvm.imaging.stills import read_thermal, read_visible
 from opvm.imaging.stretch import levels_of, stretch
 from opvm.imaging.thermal import Thermal, colour_to_8_bit, thermal_from_array
+from opvm.parallel import in_parallel
 from opvm.progress import Progress, silent
 from opvm.registration.rig import Rig
 from opvm.registration.surveying import Shot
@@ -45,13 +50,15 @@ def register_rig(
     A file that cannot be read raises BadFileError. With `on_unreadable`, that hears of it and the pair is rejected.
     `lent_rig` gives what is known of the cameras from elsewhere, for pictures that are dark throughout.
     """
+    pairs = list(pairs)
+    masks = masks_of_flight(pairs)
     file_sizes: dict[int, Size] = {}
 
     def load(index: int, rgb: Picture, ir: Picture) -> Views | None:
         try:
             thermal = as_thermal(ir)
             file_sizes[index] = thermal.file_size_wh
-            return views_of(rgb, thermal)
+            return views_of(rgb, thermal, masks[index])
         except BadFileError as error:
             if on_unreadable is None:
                 raise
@@ -60,7 +67,10 @@ def register_rig(
 
     shots = [Shot(partial(load, index, *pair), _cameras_of(pair), lent_rig) for index, pair in enumerate(pairs)]
     results = register_shots(shots, progress)
-    return [replace(result, ir_file_size_wh=file_sizes.get(index)) for index, result in enumerate(results)]
+    return [
+        replace(result, ir_file_size_wh=file_sizes.get(index), masks=masks[index])
+        for index, result in enumerate(results)
+    ]
 
 
 def _cameras_of(pair: tuple[Picture, Picture]) -> Hashable:
@@ -89,17 +99,53 @@ def to_8_bit(values: Pixels) -> Pixels:
     return values if values.dtype == np.uint8 else stretch(values, levels_of(values))
 
 
-def views_of(rgb: Picture, thermal: Thermal) -> Views:
+def views_of(rgb: Picture, thermal: Thermal, masks: Masks | None = None) -> Views:
     ir = to_8_bit(thermal.values)
-    if isinstance(rgb, str | os.PathLike):
-        size = read_info(Path(rgb)).size_wh
-        shrink = next(shrink for shrink in (4, 2, 1) if max(size) / shrink >= _MATCHING_WIDTH or shrink == 1)
-        views = Views(read_visible(Path(rgb), grey=True, shrink=shrink), ir, rgb_size_wh=size, rgb_shrink=shrink)
-    else:
-        views = Views(_grey(np.asarray(rgb)), ir)
+    grey, size, shrink = _reduced_grey(rgb, _MATCHING_WIDTH)
+    views = Views(grey, ir, rgb_size_wh=size, rgb_shrink=shrink, masks=masks)
     _check_size(views.rgb_size_wh, rgb if _is_path(rgb) else "the visible picture")
     _check_size(views.ir_size_wh, f"the thermal partner of {rgb}" if _is_path(rgb) else "the thermal picture")
     return views
+
+
+def masks_of_flight(pairs: Sequence[tuple[Picture, Picture]]) -> list[Masks | None]:
+    """For each pair, what the pairs of its sizes show of borders and graphics. One or two alone give None."""
+    groups: dict[tuple[Size | None, ...], list[int]] = defaultdict(list)
+    for index, pair in enumerate(pairs):
+        groups[tuple(map(_size_of, pair))].append(index)
+
+    def load(index: int) -> tuple[Pixels, Pixels] | None:
+        with suppress(OpvmError):  # registering it names the fault
+            return _reduced_grey(pairs[index][0], WORKING_SIDE // 2 + 1)[0], as_thermal(pairs[index][1]).values
+        return None
+
+    def read(members: list[int], places: Sequence[int]) -> Iterator[tuple[Pixels, Pixels]]:
+        return filter(None, in_parallel(load, [members[place] for place in places]))
+
+    found: dict[int, Masks | None] = {}
+    for (rgb_size, _), members in groups.items():
+        if len(members) >= LEAST_VIEWS and rgb_size and min(rgb_size) >= MIN_SIDE_PX:
+            found |= dict.fromkeys(members, find_masks(partial(read, members), len(members), rgb_size))
+    return [found.get(index) for index in range(len(pairs))]
+
+
+def _size_of(picture: Picture) -> Size | None:
+    if not _is_path(picture):
+        shape = np.asarray(picture).shape
+        return (shape[1], shape[0]) if len(shape) > 1 else None
+    with suppress(BadFileError):
+        return read_info(Path(picture)).size_wh
+    return None
+
+
+def _reduced_grey(rgb: Picture, least_width: int) -> tuple[Pixels, Size, int]:
+    """The grey image, its full size, and by how much a file was reduced in decoding."""
+    if not _is_path(rgb):
+        grey = _grey(np.asarray(rgb))
+        return grey, (grey.shape[1], grey.shape[0]), 1
+    size = read_info(Path(rgb)).size_wh
+    shrink = next(shrink for shrink in (4, 2, 1) if max(size) / shrink >= least_width or shrink == 1)
+    return read_visible(Path(rgb), grey=True, shrink=shrink), size, shrink
 
 
 def _check_size(size: Size, name: str | os.PathLike[str]) -> None:

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from opvm.arrays import Indices
+from opvm.arrays import Bounds, Indices
 from opvm.parallel import in_parallel
 from opvm.progress import Progress
 from opvm.registration.clarity import clarity
 from opvm.registration.measuring import Match, follow, search
 from opvm.registration.rig import Pose, Rig, solve_rig
 from opvm.registration.search import SWEEPS
-from opvm.registration.transform import lattice
+from opvm.registration.transform import lattice_in
 from opvm.registration.views import Views
 
 BLIND_CLARITY = 0.15  # a visible picture with less cannot confirm or contradict a rig
@@ -39,6 +39,7 @@ class Measurement:
     ir_clarity: float
     cameras: Hashable  # the shot's, and both pictures' sizes
     lent: Rig | None
+    bounds: tuple[Bounds, Bounds]  # of the visible and the thermal scene
     tried: frozenset[int] = frozenset()  # the first member of each mature cluster that it was matched against
 
     @property
@@ -79,7 +80,10 @@ class Attempt:
         near = [(members, rig) for theirs, members, rig in self.hints if theirs == cameras]
         near = sorted(near, key=lambda one: abs(one[0] - self.index).min() / np.sqrt(one[1].pairs))[:_HINTS]
         hints = [rig for _, rig in near] or ([lent] if lent else [])
-        found = _measure(views, hints, Measurement(None, *_clarities(views, hints), cameras, lent), self.before)
+        seen = Measurement(
+            None, *_clarities(views, hints), cameras, lent, (views.masks.rgb.bounds, views.masks.ir.bounds)
+        )
+        found = _measure(views, hints, seen, self.before)
         return replace(found, tried=frozenset(int(members[0]) for members, rig in near if rig.pairs >= _MATURE_PAIRS))
 
 
@@ -155,8 +159,8 @@ def _batches(count: int) -> Iterator[list[int]]:
 
 def _clarities(views: Views, hints: Sequence[Rig]) -> tuple[float, float]:
     """Of the visible and the thermal picture, within the common view if a rig says where that is."""
-    ir_points = hints[0].transform.common_points if hints else lattice(views.ir_size_wh, 12)
-    rgb_points = hints[0].transform.forward(ir_points) if hints else lattice(views.rgb_size_wh, 12)
+    ir_points = views.bounded(hints[0].transform).common_points if hints else lattice_in(views.masks.ir.bounds, 12)
+    rgb_points = hints[0].transform.forward(ir_points) if hints else lattice_in(views.masks.rgb.bounds, 12)
     return clarity(views.rgb, rgb_points / views.rgb_shrink), clarity(views.ir, ir_points)
 
 

@@ -9,13 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opvm.arrays import Floats, Size
+from opvm.imaging.scene_mask import Masks
 from opvm.parallel import one_blas_thread
 from opvm.progress import Progress, silent
 from opvm.registration.fitting import Knowledge
+from opvm.registration.framing import Framing, frame
 from opvm.registration.measuring import Match
 from opvm.registration.rig import Placed, Rig, place, solve_rig
 from opvm.registration.surveying import Cluster, Measurement, Measurer, Shot, measurer_of, nearest_cluster, survey
 from opvm.registration.transform import Transform
+from opvm.registration.views import Views
 
 Verdict = Literal["pass", "review", "reject"]
 ERROR_LIMIT_PX = 2.0
@@ -40,6 +43,7 @@ class Registration:
     needs_rig: bool = False  # only its thermal picture shows anything, and no rig is known to carry it
     ir_file_size_wh: Size | None = None  # where the camera enlarged the sensor's picture
     misaligned: tuple[float, float, float, float] | None = None  # a region left apart: xyxy on the thermal sensor
+    masks: Masks | None = None  # the borders and graphics that its flight's images share
 
     def ir_to_rgb(self, points: ArrayLike) -> Floats:
         """(N, 2) x, y in the thermal file -> in the visible file. NaN where there is no transform."""
@@ -52,6 +56,10 @@ class Registration:
         if self.transform is None:
             return np.full(np.shape(points), np.nan)
         return (self.transform.rgb_to_ir(points) + 0.5) * self._enlargement - 0.5
+
+    def framing(self) -> Framing | None:
+        """The pixel grid for writing the pair. None if it was rejected, or the views barely overlap."""
+        return frame(self.transform, masks=self.masks) if self.transform and self.verdict != "reject" else None
 
     def after_lag(self, lag_px: complex, error_px: float) -> "Registration":
         """Allow for camera motion between the two exposures. A pair's own tie points have done so already."""
@@ -72,6 +80,10 @@ class Registration:
         if self.transform is None or self.ir_file_size_wh is None:
             return np.ones(2)
         return np.divide(self.ir_file_size_wh, self.transform.ir_size_wh)
+
+
+def register_views(views: Views) -> Registration:
+    return register_shots([Shot(lambda: views)])[0]
 
 
 def register_shots(
@@ -114,6 +126,10 @@ def register_with(measurer: Measurer, limits_px: Sequence[float], progress: Prog
                 )
             else:
                 results[index] = _unmatched(found, rigs)
+    for index, found in enumerate(measured):
+        if found and (transform := results[index].transform):
+            bounded = replace(transform, rgb_bounds=found.bounds[0], ir_bounds=found.bounds[1])
+            results[index] = replace(results[index], transform=bounded)
     return [results[index].limited_to(limit_px) for index, limit_px in enumerate(limits_px)]
 
 

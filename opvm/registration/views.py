@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from opvm.arrays import Complexes, Floats, Pixels, Size
+from opvm.imaging.masking import masks_of
 from opvm.imaging.resizing import halved
-from opvm.imaging.scene_mask import SceneMask
+from opvm.imaging.scene_mask import Masks, SceneMask
 from opvm.registration.fields import orientation_field, pooled
 from opvm.registration.transform import HALF_PIXEL, Transform, dense_map
 
@@ -71,12 +72,12 @@ class Views:
         *,
         rgb_size_wh: Size | None = None,
         rgb_shrink: int = 1,
-        masks: tuple[SceneMask, SceneMask] | None = None,  # visible, thermal
+        masks: Masks | None = None,  # the flight's; the images' own borders are found here
     ) -> None:
         self.ir_size_wh: Size = (ir.shape[1], ir.shape[0])
         self.rgb_size_wh: Size = rgb_size_wh or (rgb.shape[1], rgb.shape[0])
-        rgb_mask, ir_mask = masks or (SceneMask.whole(self.rgb_size_wh), SceneMask.whole(self.ir_size_wh))
-        self.rgb, self.ir, self.rgb_shrink = Pyramid(rgb, rgb_mask), Pyramid(ir, ir_mask), rgb_shrink
+        self.masks = masks_of(rgb, ir, self.rgb_size_wh, masks)
+        self.rgb, self.ir, self.rgb_shrink = Pyramid(rgb, self.masks.rgb), Pyramid(ir, self.masks.ir), rgb_shrink
         self.calibrated: Floats | float = 0.0  # see Transform
         self._ir_fields: dict[float, Complexes] = {}
 

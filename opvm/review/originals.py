@@ -9,6 +9,7 @@ from opvm.building.captures import Frames, PhotoFrames
 from opvm.building.spool import VideoFrames
 from opvm.dataset.holding import held_originals
 from opvm.dataset.layout import stored_file
+from opvm.dataset.masks import read_masks
 from opvm.dataset.reading import Dataset
 from opvm.errors import BadFileError
 from opvm.flights.content import file_digest
@@ -44,14 +45,17 @@ def original_files(data: Dataset, pair: Mapping[str, Any], camera: str) -> list[
 
 @contextmanager
 def originals(data: Dataset, pair: Mapping[str, Any]) -> Iterator[Frames]:
+    masks = read_masks(data.table("masks"), pair["rgb_mask"], pair["ir_mask"])
     if held := held_originals(data.path, pair["id"]):
-        yield PhotoFrames(*(stored_file(data.path, path) for path in held))
+        yield PhotoFrames(stored_file(data.path, held[0]), stored_file(data.path, held[1]), masks)
         return
     rgb, ir = original_files(data, pair, "rgb"), original_files(data, pair, "ir")
     if pair["rgb_frame"] is None:
-        yield PhotoFrames(rgb[0], ir[0])
+        yield PhotoFrames(rgb[0], ir[0], masks)
         return
     with closing(Video(rgb[0])) as visible, closing(_thermal_footage(ir)) as thermal:
+        if masks:
+            visible.mask, thermal.mask = masks
         yield VideoFrames(visible, pair["rgb_frame"], thermal, pair["ir_frame"])
 
 

@@ -13,15 +13,15 @@ from opvm.dataset.settings import Settings
 from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
 from opvm.imaging.encoding import jpeg, lossless
+from opvm.imaging.scene_mask import Masks
 from opvm.imaging.stretch import levels_of
 from opvm.imaging.thermal import Thermal
 from opvm.registration.fitting import any_rig
 from opvm.registration.framing import Framing, frame
 from opvm.registration.measuring import follow
 from opvm.registration.pictures import to_8_bit
-from opvm.registration.surveying import Shot
 from opvm.registration.transform import Transform, centre_of
-from opvm.registration.verdicts import register_shots
+from opvm.registration.verdicts import register_views
 from opvm.registration.views import Views
 from opvm.review.originals import originals
 from opvm.review.rows import Row, row_of
@@ -55,14 +55,14 @@ def stage(data: Dataset, pair: Row, placement: Placement | None = None) -> Stage
             transform = Transform(np.array(placement.parameters), placement.ir_size_wh, placement.rgb_size_wh)
         else:
             raise OpvmError("Its pictures have other sizes than those of the pair that was mended. Mend it on its own.")
-        framing = framing_for(data, transform, rig)
+        framing = framing_for(data, views.bounded(transform), rig, frames.masks)
         ir = framing.thermal(to_8_bit(thermal.values))
         return Staged(framing, rig, framing.visible(*frames.visible(framing.step)), ir, thermal)
 
 
-def framing_for(data: Dataset, transform: Transform, rig: str | None) -> Framing:
+def framing_for(data: Dataset, transform: Transform, rig: str | None, masks: Masks | None = None) -> Framing:
     lens = data.manifest.rigs[rig].rgb_lens if rig else None
-    framing = frame(transform, size_wh=(data.manifest.settings or Settings()).size, rgb_lens=lens)
+    framing = frame(transform, size_wh=(data.manifest.settings or Settings()).size, rgb_lens=lens, masks=masks)
     if framing is None:
         raise OpvmError("The two pictures share too little of their views this way. Start the mend again.")
     return framing
@@ -105,7 +105,7 @@ def _guess(views: Views, start: Transform | None) -> Transform:
     if start:
         found = follow(views, start, any_rig(start))
         return found.transform if found and found.is_firm else start
-    result = register_shots([Shot(lambda: views, None)])[0]
+    result = register_views(views)
     if result.transform and result.verdict != "reject":
         return result.transform
     scale = float(np.divide(views.rgb_size_wh, views.ir_size_wh).min())

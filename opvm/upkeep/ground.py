@@ -61,4 +61,5 @@ def named_scenes(pairs: pd.DataFrame) -> "pd.Series[str]":
 
 def _landmarks(pair: StoredPair) -> Landmarks:
     # Down to 300 px is enough, and lets a 640 px JPEG decode at half size.
-    return Landmarks.of(*(pair.grey(path, SIDE, least=300) for path in (pair.rgb_path, pair.ir_path)))
+    rgb, ir = (pair.grey(path, SIDE, least=300) for path in (pair.rgb_path, pair.ir_path))
+    return Landmarks.of(rgb, ir, pair.masks())

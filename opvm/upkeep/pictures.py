@@ -1,7 +1,9 @@
 """Reading stored pairs no larger than a job needs, and the table of their thumbnails."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +17,10 @@ from opvm.curation.hashes import SIDE, is_flat, thumbnail
 from opvm.dataset.stamps import stamp_of
 from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
+from opvm.errors import BadFileError
+from opvm.imaging.graphics import LEAST_VIEWS
+from opvm.imaging.masking import find_masks
+from opvm.imaging.scene_mask import Masks, SceneMask
 from opvm.progress import Progress
 from opvm.upkeep.stored import read_stored, stored_digest
 
@@ -33,6 +39,7 @@ class StoredPair:
     ir_path: Path
     side: int  # the longer one; 0 if the row does not say
     sensor_side: int
+    masks: Callable[[], Masks | None] = field(default=lambda: None, compare=False)  # found when first asked for
 
     def stamp(self) -> tuple[object, ...]:
         """The same for as long as what is measured on its pictures stays so."""
@@ -46,7 +53,12 @@ class StoredPair:
     def view(self, path: Path) -> View:
         # A stored thermal picture is enlarged, and holds no more than its sensor did.
         side = view_side(self.sensor_side if path == self.ir_path else self.side)
-        return View.of(self.grey(path, side), side)
+        return View.of(self.grey(path, side), side, self.mask(path))
+
+    def mask(self, path: Path) -> SceneMask | None:
+        if masks := self.masks():
+            return masks.ir if path == self.ir_path else masks.rgb
+        return None
 
     def thumbnail(self, path: Path) -> Pixels:
         return thumbnail(self.grey(path, 4 * SIDE))
@@ -63,11 +75,29 @@ def enlargement_of(pair: Mapping[Any, Any]) -> float:
 def stored_pairs(folder: Path, pairs: pd.DataFrame) -> list[StoredPair]:
     sides = pairs[["width", "height"]].max(axis=1).fillna(0)
     sensor_sides = pairs[["ir_width", "ir_height"]].max(axis=1).fillna(_USUAL_SIDE)
-    columns = pairs["rgb_path"], pairs["ir_path"], sides, sensor_sides
+    columns = pairs["rgb_path"], pairs["ir_path"], sides, sensor_sides, masks_of_imports(folder, pairs)
     return [
-        StoredPair(folder / rgb, folder / ir, int(side), int(sensor_side))
-        for rgb, ir, side, sensor_side in zip(*(column.tolist() for column in columns), strict=True)
+        StoredPair(folder / rgb, folder / ir, int(side), int(sensor_side), masks)
+        for rgb, ir, side, sensor_side, masks in zip(*(column.tolist() for column in columns), strict=True)
     ]
+
+
+def masks_of_imports(folder: Path, pairs: pd.DataFrame) -> "pd.Series[Any]":
+    """For each pair, a function that gives its masks. A build removes borders and graphics; an import keeps them."""
+
+    def find(paths: list[list[str]]) -> Masks | None:
+        def read(places: Sequence[int]) -> Iterator[tuple[Pixels, Pixels]]:
+            for rgb, ir in (paths[place] for place in places):
+                with suppress(BadFileError):  # whoever needs the pair names the fault
+                    yield read_stored(folder / rgb, grey=True), read_stored(folder / ir, grey=True)
+
+        return find_masks(read, len(paths)) if len(paths) >= LEAST_VIEWS else None
+
+    finders = np.full(len(pairs), lambda: None, object)
+    imported = pairs[["source", "width", "height", "rgb_path", "ir_path"]].reset_index(drop=True)
+    for _, own in imported[pairs["verdict"].isna().to_numpy()].groupby(["source", "width", "height"]):
+        finders[own.index] = cache(partial(find, own[["rgb_path", "ir_path"]].to_numpy().tolist()))
+    return pd.Series(finders, pairs.index)
 
 
 def in_shooting_order(pairs: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,220 @@
+"""On-screen graphics: what stays put, or changes like text, while the view moves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from opvm.arrays import Bounds, Mask, Pixels
+from opvm.imaging.resizing import halved
+from opvm.imaging.scene_mask import Graphic, SceneMask, is_ink, ridges
+
+WORKING_SIDE = 1100  # images are halved until they are no larger
+LEAST_VIEWS = 3
+_MANY_VIEWS = 6  # past this, chance hardly ever lines them up
+
+_EDGE_LEVELS = 5.0  # a pixel
+_STROKE_LEVELS = 20  # above or below its surroundings; white on a light roof stands out no more
+_BOLD_LEVELS = 40
+_STEADY_LEVELS = 12  # how much drawn ink varies from frame to frame
+_LEAST_EDGE_PX = 14
+_LEAST_GRAPHICS_PX = 80
+_LEAST_LINE_PX = 15
+_MOST_GRAPHICS = 0.3  # of the scene; more than that is a view that did not move
+_TILES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One grey uint8 image of a camera, at the working size."""
+
+    pixels: Pixels
+
+    @classmethod
+    def of(cls, image: Pixels) -> "Sample":
+        while max(image.shape) > WORKING_SIDE:
+            image = halved(image)
+        return cls(np.ascontiguousarray(image))
+
+    @cached_property
+    def edges(self) -> Pixels:
+        return _edge_directions(self.pixels, _EDGE_LEVELS)
+
+    @cached_property
+    def coarse_edges(self) -> Pixels:
+        """At a size where grain has averaged out."""
+        return _edge_directions(cv2.resize(self.pixels, (20 * _TILES,) * 2, interpolation=cv2.INTER_AREA), 1.5)
+
+
+def has_moved(before: Sequence[Sample], after: Sequence[Sample]) -> bool:
+    """Whether the view changed between two moments, by all cameras together: a dark one cannot tell."""
+    changed = kept = 0
+    for first, second in zip(before, after, strict=True):
+        a, b = first.coarse_edges, second.coarse_edges
+        agreeing, edges = (
+            cv2.resize(products.sum(0), (_TILES, _TILES), interpolation=cv2.INTER_AREA)
+            for products in (a * b, (a * a + b * b) / 2)
+        )
+        changed += int(np.sum((edges > 0.08) & (agreeing < 0.45 * edges)))
+        kept += int(np.sum((edges > 0.08) & (agreeing > 0.7 * edges)))
+    return changed >= _TILES**2 / 5 and changed > 0.8 * kept
+
+
+def _fixed_edges(samples: Sequence[Sample], bounds: Bounds) -> Mask:
+    """Edges that have the same place and direction in most samples. `bounds` are at the working size."""
+    total = np.zeros_like(samples[0].edges)
+    for sample in samples:
+        total += sample.edges
+    # With few samples, chance lines up some of them, so nearly all must agree.
+    least = min(0.5 * len(samples) + 1.6, 0.96 * len(samples))
+    left, top, right, bottom = bounds
+    fixed = np.zeros(total.shape[1:], np.uint8)
+    inner = np.s_[top + 2 : bottom - 2, left + 2 : right - 2]
+    fixed[inner] = cv2.magnitude(total[0], total[1])[inner] > least
+    if cv2.countNonZero(fixed) < _LEAST_GRAPHICS_PX:
+        return np.zeros(fixed.shape, bool)
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(cv2.dilate(fixed, np.ones((3, 3), np.uint8)))
+    is_fixed = fixed > 0
+    area, cosine, sine = (np.bincount(labels[is_fixed], its, count) for its in (None, *total[:, is_fixed]))
+    # Chance gives short dashes of one direction. Letters and crosses have several, and a colour bar is long.
+    has_corners = (np.hypot(cosine, sine) < 0.55 * area * len(samples)) & (area >= 2 * _LEAST_EDGE_PX)
+    is_long = stats[:, 2:4].max(1) > min(fixed.shape) / 4
+    is_drawn = (has_corners | is_long) & (area > 0)
+    if area[is_drawn].sum() < _LEAST_GRAPHICS_PX:
+        return np.zeros(fixed.shape, bool)
+    if len(samples) >= _MANY_VIEWS:
+        is_drawn = area >= _LEAST_EDGE_PX
+    return np.asarray(is_drawn[labels] & is_fixed)
+
+
+def may_have_graphics(samples: Sequence[Sample], bounds: Bounds) -> bool:
+    """A quick test on a few samples, which a still view passes too."""
+    return bool(_fixed_edges(samples, bounds).any())
+
+
+def with_graphics(mask: SceneMask, samples: Sequence[Sample]) -> SceneMask:
+    """The mask, with any graphics that these samples of its camera share. They must all show different views."""
+    height, width = samples[0].pixels.shape
+    bounds = left, top, right, bottom = mask.bounds_at((width, height))
+    fixed = _fixed_edges(samples, bounds)
+    if not fixed.any():
+        return mask
+    stack = np.stack([sample.pixels for sample in samples])
+    usual = _quantile(stack, 0.5)
+    departures = np.stack([cv2.absdiff(image, usual) for image in stack])
+    around = cv2.resize(cv2.medianBlur(usual[::4, ::4].copy(), min(height, width) // 16 | 1), (width, height))
+    standing_out = cv2.absdiff(usual, around)
+    solid = _solids((_quantile(departures, 0.85) <= 4) & (standing_out > 10), fixed, bounds)
+    strokes, core = _strokes(stack, _quantile(departures, 0.75) <= _STEADY_LEVELS, fixed & ~solid, bounds)
+    if strokes.sum() + solid.sum() < _LEAST_GRAPHICS_PX:
+        return mask
+    ink, text = 255, np.zeros_like(strokes)
+    if core.any():
+        ink = int(np.median(usual[core][standing_out[core] >= np.quantile(standing_out[core], 0.7)]))
+        text = _text_rows(strokes)
+        if len(samples) >= _MANY_VIEWS:
+            text |= _changing_text(stack, ink, strokes)
+    graphics = np.zeros(fixed.shape, np.uint8)
+    kinds = {Graphic.FIXED: fixed, Graphic.STROKE: strokes & ~solid, Graphic.TEXT: text & ~solid, Graphic.SOLID: solid}
+    for kind, where in kinds.items():
+        graphics[where] |= int(kind)
+    if np.mean(graphics[top:bottom, left:right] > 0) > _MOST_GRAPHICS:
+        return mask
+    return replace(mask, graphics=graphics, ink=ink)
+
+
+def with_crosshair(mask: SceneMask, thermal: Pixels) -> SceneMask:
+    """The mask, with the white graphics of a single grey thermal image, if it has a crosshair or brackets.
+
+    This is for views that never move. It is a guess, so it only keeps them out of the evidence.
+    """
+    pixels = Sample.of(thermal).pixels
+    if cv2.minMaxLoc(pixels)[1] < 200:
+        return mask
+    ink = is_ink(pixels, 255).view(np.uint8)
+    # Drawn lines run exactly along both axes, and mirror each other about the middle.
+    left, top, right, bottom = mask.bounds_at((pixels.shape[1], pixels.shape[0]))
+    for shape in ((_LEAST_LINE_PX, 1), (1, _LEAST_LINE_PX)):
+        lines = cv2.morphologyEx(ink[top:bottom, left:right], cv2.MORPH_OPEN, np.ones(shape, np.uint8)) > 0
+        if not lines.any() or np.sum(lines & _grown(lines[::-1, ::-1].copy(), 5, 5)) < 2 * _LEAST_LINE_PX:
+            return mask
+    return replace(mask, graphics=cv2.dilate(ink, np.ones((3, 3), np.uint8)) * np.uint8(Graphic.FIXED))
+
+
+def _edge_directions(image: Pixels, least_levels: float) -> Pixels:
+    """(2, height, width): the cosine and sine of twice the gradient's angle, and zero where there is no edge."""
+    dx, dy = (cv2.Sobel(image, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
+    xx, yy = dx * dx, dy * dy
+    energy = xx + yy
+    scale = cv2.divide(cv2.threshold(energy, least_levels**2, 1, cv2.THRESH_BINARY)[1], energy + np.float32(1e-6))
+    return np.stack([(xx - yy) * scale, 2 * dx * dy * scale])
+
+
+def _quantile(stack: Pixels, share: float) -> Pixels:
+    rank = int(share * (len(stack) - 1))
+    return np.asarray(np.sort(stack, axis=0, kind="stable")[rank])
+
+
+def _grown(mask: Mask, width: int, height: int) -> Mask:
+    return np.asarray(cv2.dilate(mask.view(np.uint8), np.ones((height, width), np.uint8)) > 0)
+
+
+def _strokes(stack: Pixels, is_steady: Mask, fixed: Mask, bounds: Bounds) -> tuple[Mask, Mask]:
+    """Thin ridges that most samples have, and their cores of bold and steady ink."""
+    contrasts = np.stack([cv2.max(*ridges(image)) for image in stack])
+    ridge = (_quantile(contrasts, 0.35) > _STROKE_LEVELS) & _grown(fixed, 5, 5)
+    core = ridge & is_steady & (_quantile(contrasts, 0.5) > _BOLD_LEVELS)
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(ridge.view(np.uint8))
+    x, y, width, height, area = stats.T
+    is_drawn = np.bincount(labels[core], minlength=count) >= np.maximum(0.1 * area, 1)
+    # A lane line or a wire stays put too, if the flight follows it. It is a single line that leaves the view.
+    leaves = (np.column_stack([x, y, -x - width, -y - height]) < np.multiply(bounds, (1, 1, -1, -1)) + 8).any(1)
+    for label in np.flatnonzero(is_drawn & leaves & (area > 60)).tolist():
+        sides = cv2.minAreaRect(np.argwhere(labels == label).astype(np.int32))[1]
+        is_drawn[label] = max(sides) < 8 * min(sides)
+    is_drawn[0] = False
+    return is_drawn[labels], core & is_drawn[labels]
+
+
+def _text_rows(strokes: Mask) -> Mask:
+    """Rows of fixed letters, and a few letters' room at each end, for the digits that change now and then."""
+    rows = np.zeros_like(strokes)
+    words = cv2.morphologyEx(strokes.view(np.uint8), cv2.MORPH_CLOSE, np.ones((1, 7), np.uint8))
+    for x, y, width, height, area in cv2.connectedComponentsWithStats(words)[2][1:].tolist():
+        if 5 <= height <= len(strokes) / 14 and width >= height and area > 0.45 * width * height:
+            rows[max(y - 1, 0) : y + height + 1, max(x - 3 * height, 0) : x + width + 3 * height] = True
+    return rows
+
+
+def _changing_text(stack: Pixels, ink: int, strokes: Mask) -> Mask:
+    """Places where nearly every sample has letters' worth of this ink, beside the fixed strokes."""
+    letter, elsewhere = max(stack.shape[2] // 50, 9), ~_grown(strokes, 5, 5)
+    inked = [(is_ink(image, ink, 0.6) & elsewhere) * np.uint8(255) for image in stack]
+    density = _quantile(np.stack([cv2.blur(image, (2 * letter, letter)) for image in inked]), 0.15)
+    dense = density > max(12, 4 * float(np.quantile(density[::4, ::4], 0.8)))
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(dense.view(np.uint8))
+    is_row = stats[:, cv2.CC_STAT_HEIGHT] <= 4 * letter  # and not a tree line
+    is_row[0] = False
+    return _grown(is_row[np.asarray(labels, int)], 2 * letter, letter // 2)
+
+
+def _solids(is_same: Mask, fixed: Mask, bounds: Bounds) -> Mask:
+    """Boxes around areas too thick to paint out, that are the same in all samples and end at fixed edges."""
+    left, top, right, bottom = bounds
+    inside = np.zeros_like(fixed)
+    inside[top + 2 : bottom - 2, left + 2 : right - 2] = True
+    fence = _grown(fixed, 3, 3)
+    thick = cv2.morphologyEx((is_same & inside).view(np.uint8), cv2.MORPH_OPEN, np.ones((7, 7), np.uint8))
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(thick)
+    _, drawings = cv2.connectedComponents((fence | (thick > 0)).view(np.uint8))
+    solid = np.zeros_like(fixed)
+    for label in np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= 100).tolist():
+        body = labels == label + 1
+        rim = _grown(body, 3, 3) & ~body & inside
+        if rim.any() and fence[rim].mean() > 0.6:
+            x, y, width, height = cv2.boundingRect((drawings == drawings[body][0]).view(np.uint8))
+            if width * height < 0.12 * (right - left) * (bottom - top):
+                solid[y : y + height, x : x + width] = True
+    return solid

@@ -1,0 +1,71 @@
+"""Finding both cameras' scene masks from a few of a flight's moments."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from opvm.arrays import Pixels, Size
+from opvm.imaging.borders import common_bounds, find_bounds
+from opvm.imaging.graphics import LEAST_VIEWS, Sample, has_moved, may_have_graphics, with_crosshair, with_graphics
+from opvm.imaging.scene_mask import Masks, SceneMask
+from opvm.imaging.stretch import levels_of, stretch
+
+# Gives the grey visible image, at any scale, and the thermal values of some moments. It leaves out unreadable ones.
+ReadMoments = Callable[[Sequence[int]], Iterable[tuple[Pixels, Pixels]]]
+
+_FIRST_LOOK, _SAMPLES = 4, 16
+
+
+def find_masks(read: ReadMoments, count: int, rgb_size_wh: Size | None = None) -> Masks | None:
+    """From `count` moments in shooting order, whose images have equal sizes. None if none of them can be read.
+
+    Most footage has no graphics, which four moments show.
+    """
+    first = _spread(count, _FIRST_LOOK)
+    images = [(rgb, _grey(ir)) for rgb, ir in read(first)]
+    images = [moment for moment in images if _shapes(moment) == _shapes(images[0])]
+    if not images:
+        return None
+    masks = [SceneMask(_size(own[0]), common_bounds(own)) for own in zip(*images, strict=True)]
+    moments = [[Sample.of(image) for image in moment] for moment in images]
+    bounds = [mask.bounds_at(_size(sample.pixels)) for mask, sample in zip(masks, moments[0], strict=True)]
+    if len(moments) >= LEAST_VIEWS and any(map(may_have_graphics, zip(*moments, strict=True), bounds)):
+        for rgb, ir in read(sorted(set(_spread(count, _SAMPLES)) - set(first))):
+            if _shapes((rgb, ir)) == _shapes(images[0]):
+                moments.append([Sample.of(rgb), Sample.of(_grey(ir))])
+        views: list[list[Sample]] = []
+        for moment in moments:
+            if all(has_moved(view, moment) for view in views):
+                views.append(moment)
+        if len(views) >= LEAST_VIEWS:
+            masks = list(map(with_graphics, masks, zip(*views, strict=True)))
+    return Masks(masks[0].resized(rgb_size_wh or masks[0].size_wh), masks[1])
+
+
+def masks_of(rgb: Pixels, ir: Pixels, rgb_size_wh: Size, flight: Masks | None) -> Masks:
+    """One pair's masks: its flight's, and what its own grey images show. `rgb` may be reduced from `rgb_size_wh`."""
+    own = [SceneMask(_size(rgb), find_bounds(rgb)).resized(rgb_size_wh), SceneMask(_size(ir), find_bounds(ir))]
+    for camera, shared in enumerate(flight or ()):
+        if shared.size_wh == own[camera].size_wh:
+            own[camera] = shared.within(own[camera].bounds)
+    if own[1].graphics is None:  # the cameras' graphics can match only if both count
+        own[1] = with_crosshair(own[1], ir)
+    return Masks(*own)
+
+
+def _spread(count: int, samples: int) -> list[int]:
+    return sorted(set(((np.arange(samples) + 0.5) * count / samples).astype(int).tolist())) if count else []
+
+
+def _grey(values: Pixels) -> Pixels:
+    if values.dtype == np.uint8:
+        return values
+    return stretch(values, levels_of(values))
+
+
+def _size(image: Pixels) -> Size:
+    return image.shape[1], image.shape[0]
+
+
+def _shapes(moment: Sequence[Pixels]) -> list[Size]:
+    return [_size(image) for image in moment]
