@@ -32,14 +32,11 @@ def held_out_error(found: Fit, prior: Knowledge) -> float:
         information = members @ (weighted @ slopes).reshape(len(ties), -1)
         return Knowledge(information.reshape(-1, size, size), members @ (weighted @ misses[..., None])[..., 0])
 
-    here = found.transform.parameters
-    whole = found.knowledge + prior
-    whole = Knowledge(whole.information, whole.pull - whole.information @ here)
+    whole = (found.knowledge + prior).about(found.transform.parameters)
     moves = (whole - by_block(found.slopes, found.weights, found.misses)).mean
     misses = found.misses - (found.slopes @ moves[block, :, None])[..., 0]
 
-    x, y = ties.normal.real, ties.normal.imag
-    by_shift = np.array([[x, y], [-y, x]]).transpose(2, 0, 1)
+    by_shift = ties.shift_slopes
     unit = ties.reach.min() / 4
     found_shifts, supports = [], []
     for slacks in ([0.7, 0.7], [8, 5, 3, 1.5, 0.7]):  # from the fit, and from afar in case the block lies elsewhere

@@ -28,6 +28,13 @@ def orientation_field(grey: Pixels, sigma: float) -> Complexes:
     return as_complex(cv2.merge([cv2.divide(xx, level, xx), cv2.divide(dx, level, dx, scale=2)]))
 
 
+def detail_field(grey: Pixels) -> Pixels:
+    """Band-passed brightness over its local energy. In grass or foliage it can match where no edge does."""
+    grey = grey.astype(np.float32)
+    detail = cv2.GaussianBlur(grey, (0, 0), 0.6) - cv2.GaussianBlur(grey, (0, 0), 1.8)
+    return np.asarray(detail / np.sqrt(cv2.blur(detail * detail, (11, 11)) + _QUANTISATION_ENERGY))
+
+
 def pooled(field: Complexes, factor: float) -> Complexes:
     """A field averaged over `factor` pixels each way.
 

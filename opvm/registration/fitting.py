@@ -26,6 +26,17 @@ class Knowledge:
         information = np.linalg.inv(covariance)
         return cls(information, information @ mean)
 
+    @classmethod
+    def of_misses(cls, slopes: Floats, weights: Floats, misses: Floats) -> "Knowledge":
+        """What weighted misses say of the change of the parameters that would remove them."""
+        slopes = slopes.reshape(-1, slopes.shape[-1])
+        weighted = slopes.T * weights.ravel()
+        return cls(weighted @ slopes, weighted @ misses.ravel())
+
+    def about(self, origin: Floats) -> "Knowledge":
+        """The same, of the parameters less `origin`."""
+        return Knowledge(self.information, self.pull - self.information @ origin)
+
     def __add__(self, other: "Knowledge") -> "Knowledge":
         return Knowledge(self.information + other.information, self.pull + other.pull)
 
@@ -66,15 +77,12 @@ class Fit:
     @property
     def knowledge(self) -> Knowledge:
         """What the ties alone say."""
-        slopes = self.slopes.reshape(-1, self.slopes.shape[-1])
-        weighted = slopes.T * self.weights.ravel()
-        information = weighted @ slopes
-        return Knowledge(information, information @ self.transform.parameters + weighted @ self.misses.ravel())
+        return Knowledge.of_misses(self.slopes, self.weights, self.misses).about(-self.transform.parameters)
 
 
 def any_rig(transform: Transform, sigma: Floats = ANY_RIG_SIGMA) -> Knowledge:
     """What is known of a rig before any picture is seen: its lens and tilt are modest."""
-    return Knowledge.around(transform.through(transform.calibrated).parameters, np.diag(sigma**2))
+    return Knowledge.around(transform.nominal, np.diag(sigma**2))
 
 
 def fit(ties: Ties, start: Transform, prior: Knowledge, slacks: Floats) -> Fit:

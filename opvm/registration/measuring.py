@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from opvm.registration.accuracy import agreement, corner_share, held_out_error
 from opvm.registration.fitting import Fit, Knowledge, any_rig, fit
-from opvm.registration.search import Sweep, candidates
+from opvm.registration.regions import misaligned_region
+from opvm.registration.search import Sweep, candidate_rounds
 from opvm.registration.ties import COARSE, FINE, MIDDLE, Ties, match
 from opvm.registration.transform import Transform
-from opvm.registration.views import Views
+from opvm.registration.views import Level, Views
 
 # Searching real pictures of different places gives evidence of up to 25, and a simulated town of identical roads
 # far more, but mostly from lines and with many corners that disagree.
@@ -18,6 +20,7 @@ _LEAST_AGREEMENT = 0.5
 _STOP_SEARCH_EVIDENCE = 90
 _FIRM_EVIDENCE, _FIRM_LEAD = 40, 25
 _USABLE_EVIDENCE, _USABLE_LEAD = 16, 10
+_LEAST_STRETCH = 1.04  # less is within the usual range of the parameter `aspect`
 _SLACKS = {COARSE: np.array([3, 2, 1.2, 0.6, 0.3]), MIDDLE: np.array([1.5, 0.8, 0.3]), FINE: np.array([1, 0.4, 0.2])}
 
 
@@ -65,33 +68,81 @@ class Match:
         return self.agreement + self.corner_share / 2 >= max(1.06 - self.evidence / 2000, 0.85)
 
 
+@dataclass(frozen=True)
+class _Refined:
+    fit: Fit
+    prior: Knowledge
+    level: Level  # on which its finest ties were matched
+    searched: bool
+
+    @cached_property
+    def match(self) -> Match:
+        found = self.fit
+        return Match(
+            found.transform,
+            found.knowledge,
+            found.evidence,
+            agreement(found),
+            corner_share(found),
+            held_out_error(found, self.prior),
+            int((found.trust > 0.5).sum()),
+            self.searched,
+        )
+
+    @property
+    def merit(self) -> float:
+        """A stretch is one more freedom for a chance match, so it must explain clearly more."""
+        return self.fit.evidence - (0 if self.fit.transform.ir_stretch == 1 else _USABLE_LEAD)
+
+    def checked(self, views: Views) -> Match:
+        """The match, with any region of the view that it leaves apart."""
+        if self.fit.evidence < _USABLE_EVIDENCE:
+            return self.match
+        return replace(self.match, misaligned=misaligned_region(views, self.level, self.fit, self.prior))
+
+
 def follow(views: Views, start: Transform, prior: Knowledge) -> Match | None:
     """Match a pair near a known rig's transform."""
     found = _refine(views, start, prior)
-    return _summary(found, prior, searched=False) if found else None
+    return found.checked(views) if found else None
 
 
 def search(views: Views, sweeps: Sequence[Sweep]) -> Match | None:
     """Match a pair with nothing known about its cameras."""
-    matches: list[Match] = []  # the best first
-    for sweep in sweeps:
-        found = candidates(views, sweep)
+    tried: list[_Refined] = []  # the best first
+    for found in candidate_rounds(views, sweeps):
         for candidate in found:
-            is_settled = bool(matches) and _is_clear(matches[0])
+            start = candidate.transform
+            is_settled = bool(tried) and _is_clear(tried[0].match)
             if is_settled and candidate.score < 0.75 * found[0].score:
                 break
-            if is_settled and any(_is_near(candidate.transform, one.transform, 0.03) for one in matches):
+            if is_settled and any(_is_near(start, other.fit.transform, 0.03) for other in tried):
                 continue
-            start = candidate.transform.through(views.calibrated)
-            if refined := _refine(views, start, any_rig(start), to_beat=matches[0].evidence if matches else 0):
-                matches.append(_summary(refined, any_rig(start), searched=True))
-                matches.sort(key=lambda one: -one.evidence)
-        if matches and _is_clear(matches[0]):
+            refined = _refine(views, start, to_beat=tried[0].fit.evidence if tried else 0)
+            if refined := refined and _with_own_stretch(views, refined):
+                tried.append(refined)
+                tried.sort(key=lambda other: -other.merit)
+        if tried and _is_clear(tried[0].match):
             break
-    if not matches:
+    if not tried:
         return None
-    rival = next((one.evidence for one in matches if not _is_near(one.transform, matches[0].transform, 0.015)), 0)
-    return replace(matches[0], rival_evidence=max(rival, 0))
+    best = tried[0].checked(views)
+    rival = next((other.merit for other in tried if not _is_near(other.fit.transform, best.transform, 0.015)), 0)
+    return replace(best, rival_evidence=max(rival, 0))
+
+
+def _with_own_stretch(views: Views, found: _Refined) -> _Refined | None:
+    """Refit around the stretch that a fit asks for. None if it assumes one, and shows too little to justify that."""
+    for _ in range(4):
+        transform = found.fit.transform
+        stretch = transform.fitted_stretch if transform.fitted_stretch >= _LEAST_STRETCH else 1
+        if found.fit.evidence < _USABLE_EVIDENCE or abs(stretch / transform.ir_stretch - 1) < 0.01:
+            break
+        refined = _refine(views, replace(transform, ir_stretch=stretch))
+        if refined is None or (transform.ir_stretch == 1 and refined.fit.evidence < found.fit.evidence):
+            break
+        found = refined
+    return found if found.fit.transform.ir_stretch == 1 or found.fit.evidence >= _USABLE_EVIDENCE else None
 
 
 def _is_clear(match: Match) -> bool:
@@ -102,9 +153,9 @@ def _is_near(one: Transform, other: Transform, share_of_width: float) -> bool:
     return one.distance_to(other) < share_of_width * max(one.ir_size_wh)
 
 
-def _refine(views: Views, start: Transform, prior: Knowledge, to_beat: float = 0) -> Fit | None:
+def _refine(views: Views, start: Transform, known: Knowledge | None = None, to_beat: float = 0) -> _Refined | None:
     """Tie points from coarse to fine. None if the transform turns impossible, or cannot rival `to_beat`."""
-    start = views.bounded(start)
+    start, prior = views.bounded(start), known or any_rig(start)
     step = views.finest_step(start)
     level, transform = views.warped(start, step), start
     coarser: Ties | None = None
@@ -122,17 +173,4 @@ def _refine(views: Views, start: Transform, prior: Knowledge, to_beat: float = 0
             if not transform.is_plausible() or found.evidence < to_beat * (0.04 if stage is COARSE else 0.15):
                 return None
         coarser = found.ties
-    return found
-
-
-def _summary(found: Fit, prior: Knowledge, *, searched: bool) -> Match:
-    return Match(
-        found.transform,
-        found.knowledge,
-        found.evidence,
-        agreement(found),
-        corner_share(found),
-        held_out_error(found, prior),
-        int((found.trust > 0.5).sum()),
-        searched,
-    )
+    return _Refined(found, prior, level, searched=known is None)

@@ -1,5 +1,6 @@
 """Find roughly where the thermal view lies in the visible one, with no hint."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import log
@@ -9,11 +10,14 @@ import numpy as np
 
 from opvm.arrays import Complexes, Pixels
 from opvm.registration.fields import as_channels, as_complex, pooled
-from opvm.registration.transform import HALF_PIXEL, Transform, centre_of
+from opvm.registration.transform import HALF_PIXEL, Transform
 from opvm.registration.views import Pyramid, Views
 
 WIDTH_SHARES = (0.21, 2.6)  # the thermal view's width over the visible view's
 _CANDIDATES = 4
+_MAX_STRETCH = 1.5
+_STRETCH_STEP = 1.09  # a sweep finds a stretch that is off by half of this
+_SENSOR_SHAPES = (5 / 4, 4 / 3)
 
 
 @dataclass(frozen=True)
@@ -21,13 +25,14 @@ class Sweep:
     side: int  # of a square with as many pixels as the common view is given
     scale_step: float
     rolls_deg: tuple[float, ...]
+    tries_stretches: bool = True
 
 
 # Likeliest first: the caller stops as soon as one gives a clear match.
 SWEEPS = (
     Sweep(52, 1.07, (0,)),
     Sweep(76, 1.05, (0, -4, 4)),
-    Sweep(48, 1.07, (-8, 8, -14, 14, 90, 180, 270)),
+    Sweep(48, 1.07, (-8, 8, -14, 14, 90, 180, 270), tries_stretches=False),
 )
 
 
@@ -37,10 +42,32 @@ class Candidate:
     transform: Transform
 
 
-def candidates(views: Views, sweep: Sweep) -> list[Candidate]:
+def candidate_rounds(views: Views, sweeps: Sequence[Sweep]) -> Iterator[list[Candidate]]:
+    """Lists of candidates, likeliest first. Each is worked out only when the caller asks for it."""
+    usual, others = _stretches(views)
+    for sweep in sweeps:
+        yield _candidates(views, sweep)
+        if sweep.tries_stretches:
+            yield from (_candidates(views, sweep, ir_stretch) for ir_stretch in usual)
+    if len(sweeps) > 1:
+        found = [candidate for ir_stretch in others for candidate in _candidates(views, sweeps[0], ir_stretch)]
+        yield sorted(found, key=lambda candidate: -candidate.score)[:_CANDIDATES]
+
+
+def _stretches(views: Views) -> tuple[list[float], list[float]]:
+    """The factors by which the thermal image may have been widened: from a usual sensor's shape, and all others."""
+    left, top, right, bottom = views.ir.mask.bounds
+    shape = (right - left) / (bottom - top)
+    usual = [shape / sensor for sensor in _SENSOR_SHAPES if _STRETCH_STEP < shape / sensor < 1.02 * _MAX_STRETCH]
+    widest = min(shape, _MAX_STRETCH)  # no sensor is taller than it is wide
+    others = [_STRETCH_STEP**power for power in range(1, round(log(widest) / log(_STRETCH_STEP)) + 1)]
+    return usual, [other for other in others if all(abs(log(other / known)) > 0.02 for known in usual)]
+
+
+def _candidates(views: Views, sweep: Sweep, ir_stretch: float = 1) -> list[Candidate]:
     """The best few distinct similarities, best first, from correlating the fields over all shifts."""
-    ir_size, rgb_size = np.array(views.ir_size_wh), np.array(views.rgb_size_wh)
-    ir_fields, rgb_fields = _Fields(views.ir), _Fields(views.rgb)
+    ir_size, rgb_size = np.divide(views.ir_size_wh, (ir_stretch, 1)), np.array(views.rgb_size_wh)
+    ir_fields, rgb_fields = _Fields(views.ir, ir_stretch), _Fields(views.rgb)
     turned_ir = cache(lambda step: [_turned(ir_fields.at(step), roll) for roll in sweep.rolls_deg])
     peaks = []
     for share in np.exp(np.arange(log(WIDTH_SHARES[0]), log(WIDTH_SHARES[1]), log(sweep.scale_step))):
@@ -52,12 +79,14 @@ def candidates(views: Views, sweep: Sweep) -> list[Candidate]:
         spectrum = _spectrum(rgb, shape)
         for roll, (ir, moved) in zip(sweep.rolls_deg, irs, strict=True):
             surface = cv2.extractChannel(cv2.idft(cv2.mulSpectrums(spectrum, _spectrum(ir, shape), 0, conjB=True)), 0)
-            ir_centre = (centre_of(views.ir_size_wh) + HALF_PIXEL) / step + moved
+            ir_centre = complex(*ir_size) / 2 / step + moved
             for score, shift in _two_peaks(surface, np.subtract(rgb.shape, ir.shape) / 2):
                 peaks.append((score, (ir_centre + shift) * step * scale - HALF_PIXEL, scale, np.deg2rad(roll)))
     chosen: list[Candidate] = []
     for score, *pose in sorted(peaks, key=lambda peak: -peak[0])[: 6 * _CANDIDATES]:
-        found = Transform.similarity(views.ir_size_wh, views.rgb_size_wh, *pose)
+        found = Transform.similarity(views.ir_size_wh, views.rgb_size_wh, *pose).through(views.calibrated)
+        if ir_stretch != 1:
+            found = found.stretched(ir_stretch)
         if all(other.transform.distance_to(found) > 0.035 * ir_size.max() for other in chosen) and found.is_plausible():
             chosen.append(Candidate(score, found))
     return chosen[:_CANDIDATES]
@@ -66,8 +95,14 @@ def candidates(views: Views, sweep: Sweep) -> list[Candidate]:
 class _Fields:
     """A picture's orientation field at any coarse resolution."""
 
-    def __init__(self, pyramid: Pyramid) -> None:
-        self._of_level = cache(lambda level: pyramid.field(pyramid[level], 0.45))
+    def __init__(self, pyramid: Pyramid, stretch: float = 1) -> None:
+        def of_level(level: int) -> Complexes:
+            image = pyramid[level]
+            if stretch != 1:
+                image = cv2.resize(image, None, fx=1 / stretch, fy=1, interpolation=cv2.INTER_AREA)
+            return pyramid.field(image, 0.45)
+
+        self._of_level = cache(of_level)
 
     def at(self, step: float) -> Complexes:
         level = Pyramid.level_for(step / 2)

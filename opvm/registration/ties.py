@@ -1,6 +1,7 @@
 """Tie points: small patches matched across the spectra, each with its own uncertainty."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -53,6 +54,12 @@ class Ties:
     def is_corner(self) -> Mask:
         return self.precision[:, 1] > 0
 
+    @cached_property
+    def shift_slopes(self) -> Floats:
+        """(N, 2, 2): how each tie's two misses fall with a shift in x and in y."""
+        x, y = self.normal.real, self.normal.imag
+        return np.array([[x, y], [-y, x]]).transpose(2, 0, 1)
+
     def misses(self, transform: Transform) -> Floats:
         """(N, 2): by how much the transform misses each tie along its two directions, in thermal pixels."""
         miss = (self.rgb - transform.forward(self.ir)) / transform.turn * self.normal.conj()
@@ -66,7 +73,9 @@ def match(level: Level, stage: Stage) -> Ties:
     surfaces = _correlations(level, ys, xs, stage.patch, stage.reach)
     offset = _peaks(surfaces)
     samples = stage.patch**2 / stage.pixels_per_sample * min(level.step * 1.4, 1)  # enlarging adds no samples
-    normal, sigma = _spread(surfaces, offset, samples)
+    steps = np.arange(-stage.reach, stage.reach + 1)
+    places = level.transform.unstretched(np.ravel(steps + 1j * steps[:, None]))
+    normal, sigma = _spread(surfaces, places, level.transform.unstretched(offset), samples)
     # A direction in which the match could be nearly anywhere in the window says nothing.
     precision = np.where(sigma < 0.4 * stage.reach, 1 / np.hypot(sigma, _FLOOR_PX), 0) / level.step
     ir = (xs + 1j * ys + stage.patch * HALF_PIXEL) * level.step - HALF_PIXEL
@@ -143,7 +152,7 @@ def _peaks(surfaces: Floats) -> Complexes:
     return np.asarray(x + dx + 1 - span // 2 + 1j * (y + dy + 1 - span // 2))
 
 
-def _spread(surfaces: Floats, peaks: Complexes, samples: float) -> tuple[Complexes, Floats]:
+def _spread(surfaces: Floats, places: Complexes, peaks: Complexes, samples: float) -> tuple[Complexes, Floats]:
     """The axes and standard deviations of each match, reading its correlation surface as a likelihood.
 
     One formula covers a sharp corner, a ridge, two rival peaks and plain noise.
@@ -152,8 +161,6 @@ def _spread(surfaces: Floats, peaks: Complexes, samples: float) -> tuple[Complex
     log_likelihood = -samples / 2 * np.log1p(-(np.clip(surfaces.reshape(count, span**2), 0, _FULL_CORRELATION) ** 2))
     weights = np.exp(log_likelihood - log_likelihood.max(1, keepdims=True))
     weights /= weights.sum(1, keepdims=True)
-    steps = np.arange(span) - span // 2
-    places = np.ravel(steps + 1j * steps[:, None])
     mean = weights @ places
     total = weights @ abs(places) ** 2 - 2 * (mean * peaks.conj()).real + abs(peaks) ** 2
     elongation = weights @ places**2 - 2 * mean * peaks + peaks**2

@@ -18,7 +18,7 @@ PARAMETERS = (
     "shift_x", "shift_y", "log_scale", "roll", "aspect", "shear", "tilt_x", "tilt_y",
     "k1", "k2", "decentre_x", "decentre_y",
 )  # fmt: skip
-LOG_SCALE, ROLL = 2, 3
+LOG_SCALE, ROLL, ASPECT = 2, 3, 4
 SHIFT, SIMILARITY = slice(0, 2), slice(0, 4)
 HALF_PIXEL = 0.5 + 0.5j
 _KNOT_PX = 12
@@ -77,6 +77,9 @@ class Transform:
     calibrated: Floats | float = 0.0  # the parameters that a fit stays near where the pictures do not say
     ir_bounds: Bounds | None = None  # of the scene inside a border; None: the whole frame
     rgb_bounds: Bounds | None = None
+    # How much the thermal image was widened after the lens formed it. That makes the lens terms elliptical, and
+    # centres the priors; the widening itself is undone by the parameter `aspect`.
+    ir_stretch: float = 1.0
 
     @classmethod
     def similarity(cls, ir_size_wh: Size, rgb_size_wh: Size, centre: complex, scale: float, roll: float) -> "Transform":
@@ -95,7 +98,31 @@ class Transform:
         """This similarity, seen through a calibrated lens."""
         parameters = np.zeros(len(PARAMETERS)) + calibrated
         parameters[SIMILARITY] = self.parameters[SIMILARITY]
-        return replace(self, parameters=parameters, calibrated=calibrated)
+        return replace(self, parameters=parameters, calibrated=calibrated, ir_stretch=1.0)
+
+    def stretched(self, ir_stretch: float) -> "Transform":
+        """This map for a thermal image that was widened by another factor. The vertical scale stays."""
+        result = replace(self, parameters=self.parameters.copy(), ir_stretch=ir_stretch)
+        result.parameters[ASPECT] = result._stretch_aspect
+        result.parameters[LOG_SCALE] += np.log((1 - self.parameters[ASPECT]) / (1 - result.parameters[ASPECT]))
+        return result
+
+    @property
+    def nominal(self) -> Floats:
+        """The parameters to expect where the images do not say: this similarity, the calibration and the stretch."""
+        parameters = self.through(self.calibrated).parameters
+        if self.ir_stretch != 1:
+            parameters[ASPECT] = self._stretch_aspect
+        return parameters
+
+    @property
+    def fitted_stretch(self) -> float:
+        """The `ir_stretch` that the parameter `aspect` stands for."""
+        return float((1 - self.parameters[ASPECT]) / (1 + self.parameters[ASPECT]))
+
+    def unstretched(self, offsets: Complexes) -> Complexes:
+        """Offsets in the thermal image -> in square pixels, in which all errors are stated."""
+        return offsets + self._stretch_aspect * offsets.conj()
 
     def shifted(self, ir_px: complex) -> "Transform":
         shift = ir_px * self.turn / radius_of(self.rgb_size_wh)
@@ -148,9 +175,10 @@ class Transform:
                 miss = bent - self._bend(point)
                 if not (abs(miss) > 1e-9).any():
                     break
-                r2 = abs(point) ** 2
+                r2 = self._radius2(point)
                 outward = point * (radial.real + 2 * radial.imag * r2) + decentre
-                by_z, by_conj = 1 + r2 * (radial.real + radial.imag * r2) + outward * point.conj(), outward * point
+                slope = self._lens_axes[0] * point.real + 1j * self._lens_axes[1] * point.imag
+                by_z, by_conj = 1 + r2 * (radial.real + radial.imag * r2) + outward * slope.conj(), outward * slope
                 point = point + (by_z.conj() * miss - by_conj * miss.conj()) / (abs(by_z) ** 2 - abs(by_conj) ** 2)
             found = abs(bent - self._bend(point)) < 1e-6
         return np.where(found, point * radius_of(self.ir_size_wh) + centre_of(self.ir_size_wh), complex(np.nan, np.nan))
@@ -159,7 +187,7 @@ class Transform:
         """(N, 12): how far each point's image moves for a change of each parameter, in thermal pixels."""
         _, pose, stretch, tilt, _, _ = self._terms()
         point = (points - centre_of(self.ir_size_wh)) / radius_of(self.ir_size_wh)
-        bent, r2 = self._bend(point), abs(point) ** 2
+        bent, r2 = self._bend(point), self._radius2(point)
         depth = 1 + (tilt.conjugate() * bent).real
         flat = (bent + stretch * bent.conj()) / depth
         columns = np.empty((len(PARAMETERS), len(points)), complex)
@@ -211,7 +239,22 @@ class Transform:
     def _terms(self) -> list[complex]:
         return [complex(real, imag) for real, imag in self.parameters.reshape(-1, 2).tolist()]
 
+    @property
+    def _stretch_aspect(self) -> float:
+        return (1 - self.ir_stretch) / (1 + self.ir_stretch)
+
+    @property
+    def _lens_axes(self) -> tuple[float, float]:
+        """The weights of x² and y² that make the lens round on the sensor, with a radius of 1 at the corners."""
+        width, height = self.ir_size_wh
+        weight = (width**2 + height**2) / (width**2 + (height * self.ir_stretch) ** 2)
+        return weight, weight * self.ir_stretch**2
+
+    def _radius2(self, point: Complexes) -> Floats:
+        x_weight, y_weight = self._lens_axes
+        return x_weight * point.real**2 + y_weight * point.imag**2
+
     def _bend(self, point: Complexes) -> Complexes:
         k1, k2, decentre_x, decentre_y = self.parameters[8:].tolist()
-        r2 = point.real**2 + point.imag**2
+        r2 = self._radius2(point)
         return np.asarray(point * (1 + r2 * (k1 + k2 * r2)) + complex(decentre_x, decentre_y) * r2)
