@@ -5,14 +5,16 @@ and they decode many times faster than the frames between them.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from opvm.arrays import Floats, Indices, Mask
+from opvm.flights.following import Follower, frames_a_step
 from opvm.flights.footage import Footage
 from opvm.flights.movement import Thumbnail, camera_step, rough_step
-from opvm.flights.thermal_trace import ThermalTrace
+from opvm.flights.thermal_trace import LONGEST_STEP_S, ThermalTrace
 from opvm.flights.timing import Timing, best_timing
 from opvm.parallel import in_parallel
 
@@ -22,7 +24,6 @@ _STEPS_A_STRETCH = 14
 _DENSE_STEP_S = 0.25
 _LEAST_STEPS = 8
 _ZOOMING = 0.03
-_LONGEST_GAP_S = 0.3  # in the thermal path; within a longer one the camera could be anywhere
 _DRIFT_SIGMA = 0.001
 _OPTIMISM = 2  # the weights hide some of the scatter
 _STILL = 2e-4  # picture widths: steps that vary less than this are noise
@@ -71,17 +72,33 @@ def visible_steps(rgb: Footage, ir: ThermalTrace, guess: Timing, *, dense: bool)
             first = part[0] + np.convolve(np.sqrt(swerves[part]), np.ones(length), "valid").argmax()
             stretches.append(frames[first : first + length].tolist())
 
-    def follow(stretch: list[int]) -> list[Floats]:
-        small = {index: Thumbnail.of(frame.luma(), _SIDE) for index, frame in rgb.read(stretch)}
-        return [
-            np.r_[rgb.times_s[[a, b]], camera_step(small[a], small[b], rough_step(small[a], small[b]))]
-            for a, b in pairwise(stretch)
-            if a in small and b in small  # a step over damaged frames is too long to measure
-        ]
-
+    follow = partial(_followed_steps if dense else _direct_steps, rgb)
     rows = np.array([row for done in in_parallel(follow, stretches) for row in done]).reshape(-1, 6)
     rows = rows[np.isfinite(rows).all(1)]
     return VisibleSteps(rows[:, :2], rows[:, 2:] * _LEVERS).without_jolts() if len(rows) >= _LEAST_STEPS else None
+
+
+def _direct_steps(rgb: Footage, frames: list[int]) -> list[Floats]:
+    """Rows of two times and the step between them."""
+    small = {index: Thumbnail.of(frame.luma(), _SIDE, rgb.mask) for index, frame in rgb.read(frames)}
+    return [
+        np.r_[rgb.times_s[[a, b]], camera_step(small[a], small[b], rough_step(small[a], small[b]))]
+        for a, b in pairwise(frames)
+        if a in small and b in small  # a step over damaged frames is too long to measure
+    ]
+
+
+def _followed_steps(rgb: Footage, frames: list[int]) -> list[Floats]:
+    """Likewise, by way of the frames between, which are decoded anyway. A long step over a repeating pattern slips."""
+    every, follower = frames_a_step(rgb.frame_s), Follower()
+    for index, frame in rgb.read([index for a, b in pairwise(frames) for index in range(a, b, every)] + frames[-1:]):
+        follower.add(index, Thumbnail.of(frame.luma(), _SIDE, rgb.mask))
+    ends, steps, _ = follower.finish()
+    return [
+        np.r_[rgb.times_s[[a, b]], steps[is_part].sum(0)]
+        for a, b in pairwise(frames)
+        if (is_part := (ends > a) & (ends <= b)).sum() == len(range(a, b, every))
+    ]
 
 
 def camera_moves(ir: ThermalTrace) -> bool:
@@ -119,7 +136,7 @@ class _Path:
     def __init__(self, ir: ThermalTrace) -> None:
         self.times_s, places, self._lost = ir.path()
         self._places = (places * _LEVERS).T
-        self._is_gap = np.r_[True, np.diff(self.times_s) > _LONGEST_GAP_S, True]
+        self._is_gap = np.r_[True, np.diff(self.times_s) > LONGEST_STEP_S, True]
 
     def steps(self, times_s: Floats) -> tuple[Floats, Mask]:
         """For (..., 2) times from and to: the steps, and whether each is known."""

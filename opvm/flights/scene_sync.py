@@ -61,9 +61,9 @@ def visible_activity(rgb: Footage, ir: ThermalTrace, guess: Timing, find_map: Fi
     def watch(stretch: range) -> Activity:
         times_s, cells, last = [], [], None
         for index, frame in rgb.read(stretch):
-            small = Thumbnail.of(frame.luma(), _SIDE).pixels
-            at = ((where + 0.5) * small.shape[1] / rgb.size_wh[0] - 0.5).astype(np.float32)
-            view = Thumbnail(cv2.remap(small, at, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+            small = Thumbnail.of(frame.luma(), _SIDE, rgb.mask)
+            at = ((where + 0.5) * small.pixels.shape[1] / rgb.size_wh[0] - 0.5).astype(np.float32)
+            view = small.remapped(at)
             if last and not _is_recoded(rgb, index):
                 times_s.append((rgb.times_s[index] + rgb.times_s[index - 1]) / 2)
                 cells.append(activity(last, view))

@@ -8,17 +8,20 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from opvm.arrays import Complexes, Floats, Indices, Mask, Pixels
-from opvm.flights.footage import Footage, nearest_in
-from opvm.flights.movement import ACTIVITY_CELLS, Thumbnail, activity, camera_step, rough_step
+from opvm.errors import BadFileError
+from opvm.flights.following import Follower, frames_a_step
+from opvm.flights.footage import Footage, Frame, nearest_in
+from opvm.flights.movement import ACTIVITY_CELLS, Thumbnail, activity
 from opvm.flights.repeats import find_repeats
+from opvm.flights.zoom_search import zoom_between
+from opvm.flights.zooms import Path, Zooms, find_zooms
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting
 
 _SIDE = 110
-_STEP_S = 1 / 14  # the camera is followed about this often
 _STILL_WIDTHS = 0.015
-_ANCHOR_STEPS = 5
-_ANCHOR_REACH = np.array([0.2, 0.15, 0.03, 0.03])
+LONGEST_STEP_S = 0.3  # within a longer one the camera could be anywhere
+_OVERRUN_S = 0.025  # how far the path is carried on past its end, or into a freeze
 
 
 class Traced(NamedTuple):
@@ -29,6 +32,7 @@ class Traced(NamedTuple):
     activities: Pixels
     stepped: Indices
     steps: Floats
+    likenesses: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +42,13 @@ class ThermalTrace:
     activities: Pixels  # likewise, by cell
     stepped: Indices  # the frames between which the camera was followed
     steps: Floats  # see `camera_step`
+    likenesses: Floats  # of each step; see `Followed`
 
     @classmethod
     def joined(cls, footage: Footage, stretches: Iterable[Traced]) -> Self:
         differences = np.full(len(footage), np.nan)
         activities = np.zeros((len(footage), *ACTIVITY_CELLS[::-1]), np.float16)
-        stepped, steps = [np.zeros(1, int)], []
+        stepped, steps, likenesses = [np.zeros(1, int)], [], []
         for one in stretches:
             known = ~np.isnan(one.differences)
             differences[one.frames[known]], activities[one.frames[known]] = (
@@ -52,7 +57,10 @@ class ThermalTrace:
             )
             stepped.append(one.stepped)
             steps.append(one.steps)
-        return cls(footage, differences, activities, np.concatenate(stepped), np.vstack(steps))
+            likenesses.append(one.likenesses)
+        return cls(
+            footage, differences, activities, np.concatenate(stepped), np.vstack(steps), np.concatenate(likenesses)
+        )
 
     @cached_property
     def is_new(self) -> Mask:
@@ -71,12 +79,56 @@ class ThermalTrace:
 
     def path(self) -> tuple[Floats, Floats, Floats]:
         """Moments of exposure; the summed steps up to each; and how many steps up to each were lost."""
-        shown = np.maximum.accumulate(np.where(self.is_new, np.arange(len(self.is_new)), 0))
-        times_s = self.footage.times_s[shown[self.stepped]]
+        frames, first = self._exposures
         places = np.vstack([np.zeros(4), np.cumsum(np.nan_to_num(self.steps), 0)])
         lost = np.r_[0, np.cumsum(np.isnan(self.steps[:, 0]))]
-        first = np.r_[True, np.diff(times_s) > 0]
-        return times_s[first], places[first], lost[first]
+        return self.footage.times_s[frames], places[first], lost[first]
+
+    @cached_property
+    def _exposures(self) -> tuple[Indices, Indices]:
+        """The new frames that `stepped` shows, and where in it each is first shown."""
+        shown = np.maximum.accumulate(np.where(self.is_new, np.arange(len(self.is_new)), 0))
+        return np.unique(shown[self.stepped], return_index=True)
+
+    def zoom_levels(self, ir_times_s: Floats, heights_m: Floats | None = None) -> Indices:
+        """A label for each time, equal for two times only if the camera is at the same zoom at both.
+
+        A climb of under four seconds looks like a zoom. `heights_m`, at the same rising times, tells them apart.
+        """
+        zooms = self.zooms if heights_m is None else self.zooms.without_climbs(ir_times_s, heights_m)
+        frames = self.footage.nearest(ir_times_s)
+        levels = zooms.levels(self.footage.times_s[frames])
+        return np.where(levels < 0, len(self.footage) + frames, levels)
+
+    @cached_property
+    def zooms(self) -> Zooms:
+        """Decodes two frames wherever the camera was lost and found again."""
+        (frames, first), (times_s, places, _) = self._exposures, self.path()
+
+        def measure(start: int, end: int) -> float:
+            try:
+                before, after = (_thumbnail(self.footage, self.footage.frame(frames[at])) for at in (start, end))
+            except BadFileError:
+                return np.nan
+            return zoom_between(before, after)
+
+        likenesses = np.minimum.reduceat(self.likenesses[: first[-1]], first[:-1]) if len(first) > 1 else np.zeros(0)
+        return find_zooms(Path(times_s, places, likenesses), measure)
+
+    def motion_between(self, from_s: Floats, to_s: Floats) -> Floats:
+        """(N, 4) steps between nearby times, as `camera_step` gives them. NaN where the camera was lost or zooming."""
+        times_s, places, lost = self.path()
+        breaks = np.flatnonzero(
+            (np.diff(lost) > 0) | (np.diff(times_s) > LONGEST_STEP_S) | self.zooms.overlap(times_s[:-1], times_s[1:])
+        )
+        early_s, late_s = np.minimum(from_s, to_s), np.maximum(from_s, to_s)
+        motion = np.full((len(early_s), 4), np.nan)
+        for run in np.split(np.arange(len(times_s)), breaks + 1):
+            inside = (early_s >= times_s[run[0]] - _OVERRUN_S) & (late_s <= times_s[run[-1]] + _OVERRUN_S)
+            if len(run) > 1 and inside.any():
+                motion[inside] = _cubic_change(times_s[run], places[run], from_s[inside], to_s[inside])
+        motion[self.zooms.overlap(early_s, late_s)] = np.nan
+        return motion
 
     def velocities(self, times_s: Floats) -> Complexes:
         """Of the picture, in pixels a second. Where the camera was lost, it counts as still."""
@@ -102,28 +154,14 @@ class ThermalTrace:
         return bool(len(cells)) and bool((cells.max((1, 2)) > 0.3 + 6 * np.median(cells, (1, 2))).any())
 
 
-class _Follower:
-    """Measures each frame against one from a while ago. In a single short step, slow walkers would pass for ground."""
-
-    def __init__(self, first: Thumbnail) -> None:
-        self._anchor = self._last = first
-        self._since_anchor: Floats = np.zeros(4)
-        self._age = 0
-
-    def step_to(self, frame: Thumbnail) -> Floats:
-        if self._age >= _ANCHOR_STEPS or not (abs(self._since_anchor) < _ANCHOR_REACH).all():
-            self._drop_anchor()
-        rough = rough_step(self._last, frame)
-        place = camera_step(self._anchor, frame, self._since_anchor + rough)
-        if np.isnan(place[0]) and self._age:
-            self._drop_anchor()
-            place = camera_step(self._anchor, frame, rough)
-        step = place - self._since_anchor
-        self._since_anchor, self._last, self._age = place, frame, self._age + 1
-        return step
-
-    def _drop_anchor(self) -> None:
-        self._anchor, self._since_anchor, self._age = self._last, np.zeros(4), 0
+def _cubic_change(times_s: Floats, places: Floats, from_s: Floats, to_s: Floats) -> Floats:
+    """Along the cubic through the four nearest places. Importing scipy's splines would add 0.3 s to a build."""
+    count, middles_s = min(len(times_s), 4), (from_s + to_s) / 2
+    first = np.clip(np.searchsorted(times_s, middles_s) - 2, 0, len(times_s) - count)
+    near, powers = first[:, None] + np.arange(count), np.arange(count)
+    terms = np.linalg.solve((times_s[near] - middles_s[:, None])[..., None] ** powers, places[near])
+    half_s = (to_s - middles_s)[:, None]
+    return np.asarray(np.einsum("np,npk->nk", half_s**powers - (-half_s) ** powers, terms))
 
 
 def trace(footage: Footage, progress: Progress) -> ThermalTrace:
@@ -141,10 +179,9 @@ def stretches_of(footage: Footage) -> list[range]:
 def trace_stretch(footage: Footage, stretch: range) -> Traced:
     differences = np.full(len(stretch), np.nan)
     activities = np.zeros((len(stretch), *ACTIVITY_CELLS[::-1]), np.float16)
-    every = max(round(_STEP_S / footage.frame_s), 1)
-    steps, last, follower = {}, None, None
+    every, follower, last = frames_a_step(footage.frame_s), Follower(), None
     for index, frame in footage.read(stretch):
-        small, place = Thumbnail.of(footage.thermal(frame, quick=True), _SIDE), index - stretch.start
+        small, place = _thumbnail(footage, frame), index - stretch.start
         if last is None:
             if index == 0 or place:
                 differences[place] = np.inf
@@ -152,8 +189,11 @@ def trace_stretch(footage: Footage, stretch: range) -> Traced:
             differences[place], activities[place] = small.difference(last), activity(last, small)
         else:
             continue
-        if follower and (place % every == 0 or index == stretch[-1]):
-            steps[index] = follower.step_to(small)
-        last, follower = small, follower or _Follower(small)
-    stepped = np.array(list(steps), int)
-    return Traced(np.array(stretch), differences, activities, stepped, np.reshape(list(steps.values()), (-1, 4)))
+        if last is None or place % every == 0 or index == stretch[-1]:
+            follower.add(index, small)
+        last = small
+    return Traced(np.array(stretch), differences, activities, *follower.finish())
+
+
+def _thumbnail(footage: Footage, frame: Frame) -> Thumbnail:
+    return Thumbnail.of(footage.thermal(frame, quick=True), _SIDE, footage.mask)
