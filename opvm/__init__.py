@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from opvm.operations.split import split as split
     from opvm.registration.pictures import register as register
     from opvm.registration.pictures import register_rig as register_rig
-    from opvm.registration.verdicts import Registration as Registration
+    from opvm.registration.results import Registration as Registration
     from opvm.review.deciding import decide as decide
     from opvm.review.server import serve as serve
     from opvm.upkeep.checking import check as check
@@ -35,7 +35,7 @@ _HOMES = {
     "BuildResult": "building.outcome",
     "Dataset": "dataset.reading",
     "OpvmError": "errors",
-    "Registration": "registration.verdicts",
+    "Registration": "registration.results",
     "assign_splits": "curation.splits",
     "build": "operations.build",
     "calibrate": "calibration.calibrating",

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opvm.building.aligning import VideoOptions
+from opvm.building.captures import Cameras
 from opvm.building.cards import Flight
 from opvm.building.flights import see_flight, working_on
 from opvm.building.job import Job
@@ -55,6 +56,6 @@ def _sample_all(job: Job, flight: Flight, seen: Mapping[Path, Seen], options: Vi
             """Recordings that share a thermal file share its trace."""
             for recording in recordings:
                 if recording.ir is thermal and (content := content_of(recording, seen)) not in built:
-                    sample(job, "", recording, content, options, logs, FLIGHT_BYTES // len(recordings))
+                    sample(job, Cameras("", ""), recording, content, options, logs, FLIGHT_BYTES // len(recordings))
 
         list(pool.map(sample_with, {recording.ir for recording in recordings}))

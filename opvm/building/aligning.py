@@ -23,8 +23,11 @@ from opvm.flights.timing import Timing
 from opvm.imaging.scene_mask import Masks
 from opvm.imaging.thermal import thermal_from_array
 from opvm.progress import counting
+from opvm.registration.lag import CameraMotion
 from opvm.registration.pictures import views_of
 from opvm.registration.verdicts import register_views
+
+_SHORTEST_SPAN_S = 0.005
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,7 @@ class TimedMoment(Moment):
     rgb_time_s: float
     ir_time_s: float
     is_readable: bool  # its thermal frame
-    is_unsure: bool
-    lag_px: complex  # see Capture
-    lag_error_px: float
+    motion: CameraMotion
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Aligned:
     timing: Timing
     moments: list[TimedMoment]
     ir_rate: float | None  # of thermal footage that has no clock
+    first_and_last_zoom: tuple[int, int]  # see CameraMotion.zoom_level
 
 
 def align(job: Job, recording: Recording, options: VideoOptions) -> Aligned:
@@ -106,6 +108,30 @@ def is_unsure(thermal: ThermalTrace, timing: Timing, ir_time_s: float) -> bool:
     return bool(error_s > SURE_S and thermal.is_lively(ir_time_s, 2 * error_s + 0.2))
 
 
+def camera_motions(
+    thermal: ThermalTrace, timing: Timing, rgb_times_s: Floats, ir_times_s: Floats
+) -> list[CameraMotion]:
+    """For pairs of frames of one recording, each time on its own clock."""
+    lags_s = timing.to_ir(rgb_times_s) - ir_times_s
+    middles_s, spans_s = ir_times_s + lags_s / 2, np.maximum(abs(lags_s), _SHORTEST_SPAN_S)
+    rates = thermal.motion_between(middles_s - spans_s / 2, middles_s + spans_s / 2) / spans_s[:, None]
+    columns = rates.tolist(), lags_s.tolist(), ir_times_s.tolist(), thermal.zoom_levels(ir_times_s).tolist()
+    return [
+        CameraMotion(
+            velocity_px=complex(x, y) * thermal.footage.size_wh[0],
+            spin=complex(zoom, turn),
+            lag_s=lag_s,
+            clock=None,
+            since_s=time_s - timing.surest_at_s,
+            offset_error_s=timing.error_s,
+            drift_error=timing.drift_error,
+            zoom_level=level,
+            is_synced=not is_unsure(thermal, timing, time_s),
+        )
+        for (x, y, zoom, turn), lag_s, time_s, level in zip(*columns, strict=True)
+    ]
+
+
 def _trace(ir: Footage, folder: Path, stretch: range) -> tuple[str, int]:
     """The name of the file that holds the trace, and how many frames could not be read."""
     traced, name = trace_stretch(ir, stretch), f"{stretch.start}.npz"
@@ -126,23 +152,21 @@ def _align(
     moments = choose_moments(rgb, thermal, timing, settings.max_pairs_per_second, settings.min_new_view)
     rgb_times_s = rgb.times_s[[moment.rgb_frame for moment in moments]]
     ir_times_s = ir.times_s[[moment.ir_frame for moment in moments]]
-    velocities, lags_s = thermal.velocities(ir_times_s).tolist(), (timing.to_ir(rgb_times_s) - ir_times_s).tolist()
-    timed = []
-    for moment, rgb_time_s, ir_time_s, velocity, lag_s in zip(
-        moments, rgb_times_s.tolist(), ir_times_s.tolist(), velocities, lags_s, strict=True
-    ):
-        timed.append(
-            TimedMoment(
-                **vars(moment),
-                rgb_time_s=rgb_time_s,
-                ir_time_s=ir_time_s,
-                is_readable=not np.isnan(thermal.differences[moment.ir_frame]),
-                is_unsure=is_unsure(thermal, timing, ir_time_s),
-                lag_px=velocity * lag_s,
-                lag_error_px=abs(velocity) * float(np.hypot(timing.error_at(ir_time_s), lag_s / 4)),
-            )
+    motions = camera_motions(thermal, timing, rgb_times_s, ir_times_s)
+    timed = [
+        TimedMoment(
+            **vars(moment),
+            rgb_time_s=rgb_time_s,
+            ir_time_s=ir_time_s,
+            is_readable=not np.isnan(thermal.differences[moment.ir_frame]),
+            motion=motion,
         )
-    return Aligned(timing, timed, ir.rate if isinstance(ir, Stack) else None)
+        for moment, rgb_time_s, ir_time_s, motion in zip(
+            moments, rgb_times_s.tolist(), ir_times_s.tolist(), motions, strict=True
+        )
+    ]
+    first, last = thermal.zoom_levels(ir.times_s[[0, -1]]).tolist()
+    return Aligned(timing, timed, ir.rate if isinstance(ir, Stack) else None, (first, last))
 
 
 def _rough_map(rgb: Footage, ir: Footage, guess: Timing, ir_times_s: Floats) -> PointMap | None:

@@ -11,6 +11,7 @@ from opvm.annotating.merging import Merged, merge_labels, named_paths
 from opvm.building.ahead import in_turn
 from opvm.building.aligning import VideoOptions
 from opvm.building.cards import Flight, flights_in, named_flight
+from opvm.building.contradictions import review_contradicted
 from opvm.building.flights import add_flight, working_on
 from opvm.building.job import Job
 from opvm.building.order import Order
@@ -110,8 +111,10 @@ def _add_flights(job: Job, flights: Sequence[Flight], options: VideoOptions) -> 
     with closing(in_turn(job, flights, options)) as turns:
         for flight, seen in turns:
             known, own = _with_images(writer), working_on(job, flight, seen)
+            known_rigs = set(writer.manifest.rigs)
             if name := add_flight(own, flight, seen, cards, options):
                 names.append(name)
+                review_contradicted(own, name, known_rigs)
                 register_waiting(own, flight, name)
                 mark_duplicates(writer, _with_images(writer) - known, progress=job.progress)
                 writer.commit()

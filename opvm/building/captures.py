@@ -1,6 +1,6 @@
 """A visible and a thermal frame of one moment, whether they are photos or come from video."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -8,6 +8,7 @@ from opvm.arrays import Pixels
 from opvm.imaging.scene_mask import Masks
 from opvm.imaging.stills import read_thermal, read_visible
 from opvm.imaging.thermal import Thermal
+from opvm.registration.lag import CameraMotion
 from opvm.registration.pictures import views_of
 from opvm.registration.views import Views
 
@@ -33,6 +34,7 @@ class Frames(Protocol):
 class Cameras:
     aircraft: str
     zoom: str  # what the files say of focal lengths and zoom
+    is_identified: bool = field(default=True, compare=False)  # by a serial number in the files, or by the user
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,7 @@ class Capture:
     row: dict[str, Any]  # its columns so far
     cameras: Cameras
     frames: Frames
-    # How far the thermal picture moved between its exposure and the visible one, and how unsure that is, in its pixels.
-    lag_px: complex = 0j
-    lag_error_px: float = 0.0
+    motion: CameraMotion | None = None  # of a video frame
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def _rename_and_tag(job: Job, source: str) -> None:
     """A name or tags given now also apply to what an earlier build took from this flight."""
     for rig in job.writer.manifest.rigs.values():
         if job.aircraft and rig.source == source and rig.aircraft.startswith(UNNAMED):
-            rig.aircraft = job.aircraft
+            rig.aircraft, rig.identified = job.aircraft, True
     if job.tags:
         own = job.writer.pairs[job.writer.pairs["source"] == source]
         tags = (json.dumps(json.loads(old) | dict(job.tags), ensure_ascii=False) for old in own["tags"].fillna("{}"))

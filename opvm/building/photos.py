@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opvm.building.captures import Cameras, Capture, PhotoFrames
+from opvm.building.captures import Capture, PhotoFrames
 from opvm.building.job import Job
 from opvm.building.registering import plan, unreadable
-from opvm.building.rigs import aircraft_name
+from opvm.building.rigs import cameras_of
 from opvm.building.storing import store_all, store_distinct
 from opvm.building.workshop import workshop_of
 from opvm.crews.crew import Crew
@@ -80,7 +80,7 @@ def add_photos(
         row |= {column: getattr(_filled(rgb, ir), column) for column in _FROM_HEADER}
         row["skipped"] = job.height_fault(row["height_m"])
         if not row["skipped"]:
-            cameras = Cameras(aircraft_name(job, ir.serial or rgb.serial, card), f"{zoom_of(rgb)}/{zoom_of(ir)}")
+            cameras = cameras_of(job, ir.serial or rgb.serial, card, f"{zoom_of(rgb)}/{zoom_of(ir)}")
             captures.append(Capture(row, cameras, PhotoFrames(pair.rgb, pair.ir, masks[pair])))
     if captures:
         store = store_distinct if curate else store_all

@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from opvm.building.aligning import VideoOptions
+from opvm.building.captures import Capture
 from opvm.building.cards import Flight
 from opvm.building.job import Job
 from opvm.building.logs import logged, whole_flight_logs
 from opvm.building.registering import Planned, plan
-from opvm.building.rigs import aircraft_name
+from opvm.building.rigs import cameras_of
 from opvm.building.spool import FLIGHT_BYTES
 from opvm.building.storing import store_all
 from opvm.building.videos import SYNC_ISSUE, UNDECODABLE, Sampled, sample
@@ -45,10 +48,8 @@ def add_recordings(
             rgb, ir, content = recording.rgb.footage, recording.ir.footage, content_of(recording, seen)
             if not _is_to_build(job, source, recording, content, options, is_alone=len(recordings) == 1):
                 continue
-            aircraft = aircraft_name(
-                job, rgb.serial or ir.serial or (options.log.serial if options.log else None), card
-            )
-            sampled = sample(job, aircraft, recording, content, options, logs, FLIGHT_BYTES // len(recordings))
+            cameras = cameras_of(job, rgb.serial or ir.serial or (options.log.serial if options.log else None), card)
+            sampled = sample(job, cameras, recording, content, options, logs, FLIGHT_BYTES // len(recordings))
             if not sampled.rows:
                 cause = f"it does not overlap {ir.path.name} in time, at an offset of {sampled.timing.offset_s:g} s"
                 left_out.append(LeftOut(rgb.path, cause, "unpaired"))
@@ -58,17 +59,47 @@ def add_recordings(
             results.append((recording, sampled))
             done[content] = _entry(job, source, recording, sampled) | options.of_timing()
             _take_in(job, source, done[content], sampled, Masks(rgb.mask, ir.mask))
-        captures = [capture for _, sampled in results for capture in sampled.captures]
+        captures = list(_with_flight_zoom_levels([sampled for _, sampled in results]))
         distinct = [capture for capture in captures if not capture.row.get("duplicate_of")]
         repeats = [Planned(capture, capture.row) for capture in captures if capture.row.get("duplicate_of")]
-        stored = {row["id"]: row for row in store_all(job, [*plan(job, source, distinct), *repeats])}
+        planned = plan(job, source, distinct)
+        stored = {row["id"]: row for row in store_all(job, [*planned, *repeats])}
     rows = []
     for recording, sampled in results:
         rows += (own := [stored.get(pair_id, row) for pair_id, row in sampled.rows.items()])
+        _correct_clock(done[content_of(recording, seen)], [its for its in planned if its.row["id"] in sampled.rows])
         job.notes += [note for note in _notes(recording, own) if note not in job.notes]
     start = int((writer.pairs["source"] == source).sum())
     writer.add_rows("pairs", [row | {"sequence": place} for place, row in enumerate(rows, start)])
     return left_out
+
+
+def _with_flight_zoom_levels(recordings: Sequence[Sampled]) -> Iterator[Capture]:
+    """Each recording numbers its own zoom levels. One is taken to begin at the zoom at which the last ended."""
+    numbers, last = count(1), 0
+    for sampled in recordings:
+        levels = {sampled.first_and_last_zoom[0]: last}
+        for level in (
+            *(its.motion.zoom_level for its in sampled.captures if its.motion),
+            sampled.first_and_last_zoom[1],
+        ):
+            if level not in levels:
+                levels[level] = next(numbers)
+        last = levels[sampled.first_and_last_zoom[1]]
+        for capture in sampled.captures:
+            assert capture.motion
+            yield replace(capture, motion=replace(capture.motion, zoom_level=levels[capture.motion.zoom_level]))
+
+
+def _correct_clock(entry: dict[str, Any], planned: Sequence[Planned]) -> None:
+    """Record the offset and drift that the lit pairs' shifts gave. What the user gave stays."""
+    timed = [its for its in planned if its.clock_correction_s]
+    if entry["method"] != "given" and len(timed) > 1:
+        slope, start_s = np.polyfit(
+            [its.row["ir_time_s"] for its in timed], [its.clock_correction_s for its in timed], 1
+        )
+        entry["offset_s"] = round(float(entry["offset_s"] - entry["drift"] * start_s), 7)
+        entry["drift"] = round(float(entry["drift"] * (1 - slope)), 7)
 
 
 def is_settled(job: Job, flight: Flight, seen: Mapping[Path, Seen]) -> bool:

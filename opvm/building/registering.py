@@ -18,8 +18,9 @@ from opvm.dataset.geometry import geometry_columns
 from opvm.errors import BadFileError
 from opvm.imaging.stretch import Levels, levels_of, steady_levels
 from opvm.registration.framing import Framing, frame
+from opvm.registration.results import ERROR_LIMIT_PX, Registration
 from opvm.registration.surveying import Attempt, Measurement
-from opvm.registration.verdicts import ERROR_LIMIT_PX, UNREADABLE, Registration, register_with
+from opvm.registration.verdicts import UNREADABLE, register_with
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Planned:
     framing: Framing | None = None  # None if it was rejected
     levels: Levels | None = None  # for measured thermal values
     needs_rig: bool = False
+    clock_correction_s: float = 0.0  # see Registration
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def plan(job: Job, source: str, captures: Sequence[Capture]) -> list[Planned]:
                 found, loaded[attempt.index] = result
                 yield replace(found, lent=rigs.borrow((cameras, *loaded[attempt.index].sizes)))
 
-    results = register_with(measurer, [ERROR_LIMIT_PX] * len(captures), job.progress)
+    results = register_with(measurer, [ERROR_LIMIT_PX] * len(captures), job.progress, [its.motion for its in captures])
     measured = {index: one.levels for index, one in sorted(loaded.items()) if one.levels}
     steady = dict(zip(measured, steady_levels(list(measured.values())), strict=True))
     planned = [
@@ -99,7 +101,6 @@ def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, l
     row, framing = dict(capture.row), None
     row["ir_file_width"], row["ir_file_height"] = loaded.ir_file_size_wh
     row["rig"] = rigs.store((capture.cameras, *loaded.sizes), result.rig) if result.rig or result.needs_rig else None
-    result = result.after_lag(capture.lag_px, capture.lag_error_px)
     if result.verdict != "reject" and result.transform:
         lens = job.writer.manifest.rigs[row["rig"]].rgb_lens if row["rig"] else None
         framing = frame(result.transform, size_wh=job.settings.size, rgb_lens=lens, masks=capture.frames.masks)
@@ -109,8 +110,9 @@ def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, l
         enlargement = framing.enlargement if job.settings.error_grid == "output" else 1
         result = result.limited_to(job.settings.max_error_px / enlargement)
         row |= geometry_columns(framing)
-        row |= {"error_px": result.error_px, "error_output_px": result.error_px * framing.enlargement}
-        row["tie_points"] = result.tie_points
+        if result.error_basis != "assumed":
+            row |= {"error_px": result.error_px, "error_output_px": result.error_px * framing.enlargement}
+        row |= {"tie_points": result.tie_points, "error_basis": result.error_basis}
         row["misaligned_region"] = framing.region_of(result.misaligned) if result.misaligned else None
     row |= {"verdict": result.verdict, "registration_issue": result.reason or None}
-    return Planned(capture, row, framing, loaded.levels, result.needs_rig)
+    return Planned(capture, row, framing, loaded.levels, result.needs_rig, result.clock_correction_s)

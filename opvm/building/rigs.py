@@ -14,9 +14,9 @@ from opvm.calibration.rig_file import Calibration
 from opvm.dataset.manifest import StoredRig
 from opvm.errors import OpvmError
 from opvm.registration.calibrated import calibrated_transform, is_of_pair, lens_gap_px
+from opvm.registration.results import ERROR_LIMIT_PX, PAIRS_TO_VOUCH
 from opvm.registration.rig import Pose, Rig, lent_rig
 from opvm.registration.transform import PARAMETERS, Transform
-from opvm.registration.verdicts import ERROR_LIMIT_PX, PAIRS_TO_VOUCH
 
 UNNAMED = "card "  # begins the name of an aircraft that gave no serial number
 NO_ZOOM = "/"  # neither camera's files state a focal length or a digital zoom
@@ -40,6 +40,7 @@ class Lender:
     stored: Sequence[StoredRig]
     calibration: Calibration | None
     usual: Cameras | None  # a calibration holds for one zoom and does not say which, so it is taken to be this
+    is_named: bool  # the user said which aircraft the flight and the calibration are of
     _loans: dict[_Key, Loan] = field(default_factory=dict, repr=False)
 
     def loan(self, key: _Key) -> Loan:
@@ -61,6 +62,7 @@ class Lender:
             return transform, None
         entry = _entry(self.source, key, transform)
         entry.calibrated, entry.rgb_lens = True, calibration.rgb
+        entry.identified = self.is_named or bool(calibration.serial)
         entry.error_px = round(calibration.rig_error_px or 1.0, 3)
         known = [other.transform for other in self.stored if other.calibrated and key_of(other) == key]
         return transform, None if entry.transform in known else entry
@@ -74,7 +76,9 @@ class RigStore:
         used = Counter(capture.cameras for capture in captures)
         aircraft = {cameras.aircraft for cameras in used}
         own = [entry for entry in self._rigs.values() if entry.aircraft in aircraft]
-        self.lender = Lender(source, own, job.calibration, used.most_common(1)[0][0] if used else None)
+        self.lender = Lender(
+            source, own, job.calibration, used.most_common(1)[0][0] if used else None, bool(job.aircraft)
+        )
         self._borrowed: set[_Key] = set()
         self._names: dict[tuple[_Key, Rig | None], str] = {}
 
@@ -134,6 +138,7 @@ def _entry(source: str, key: _Key, transform: Transform | None) -> StoredRig:
         rgb_size_wh=rgb_size,
         zoom=cameras.zoom,
         transform=parameters,
+        identified=cameras.is_identified,
     )
 
 
@@ -145,7 +150,9 @@ def _lent(key: _Key, rigs: Iterable[StoredRig]) -> Rig | None:
     if not lenders:
         return None
     pairs = sum(PAIRS_TO_VOUCH if entry.calibrated else entry.pairs for entry in lenders)
-    return lent_rig([transform_of(entry) for entry in lenders], [entry.error_px or 0 for entry in lenders], pairs)
+    transforms, errors = [transform_of(entry) for entry in lenders], [entry.error_px or 0 for entry in lenders]
+    is_tied = key[0].is_identified and all(key_of(entry)[0].is_identified for entry in lenders)
+    return lent_rig(transforms, errors, pairs, is_tied=is_tied)
 
 
 def lenders_for(key: _Key, rigs: Iterable[StoredRig]) -> list[StoredRig]:
@@ -163,7 +170,8 @@ def lenders_for(key: _Key, rigs: Iterable[StoredRig]) -> list[StoredRig]:
 
 
 def key_of(entry: StoredRig) -> _Key:
-    return Cameras(entry.aircraft, entry.zoom), entry.ir_size_wh, entry.rgb_size_wh
+    is_identified = entry.identified and not entry.aircraft.startswith(UNNAMED)
+    return Cameras(entry.aircraft, entry.zoom, is_identified), entry.ir_size_wh, entry.rgb_size_wh
 
 
 def transform_of(entry: StoredRig) -> Transform:
@@ -171,7 +179,7 @@ def transform_of(entry: StoredRig) -> Transform:
     return Transform(np.array([entry.transform[name] for name in PARAMETERS]), entry.ir_size_wh, entry.rgb_size_wh)
 
 
-def aircraft_name(job: Job, serial: str | None, card: str) -> str:
+def cameras_of(job: Job, serial: str | None, card: str, zoom: str = "") -> Cameras:
     """Whose rigs a flight may borrow. With no name and no serial number, only those from its own card."""
     calibrated = job.calibration.serial if job.calibration else None
     if serial and calibrated and serial != calibrated:
@@ -179,4 +187,4 @@ def aircraft_name(job: Job, serial: str | None, card: str) -> str:
             f"The calibration is of the camera {calibrated}, and {card} was recorded by {serial}. "
             "Use that camera's own calibration, or none."
         )
-    return job.aircraft or serial or calibrated or UNNAMED + card
+    return Cameras(job.aircraft or serial or calibrated or UNNAMED + card, zoom, bool(job.aircraft or serial))

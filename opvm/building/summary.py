@@ -1,7 +1,8 @@
 """What a build came to."""
 
+import shlex
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import pandas as pd
 
@@ -10,6 +11,7 @@ from opvm.building.job import Job
 from opvm.building.outcome import BuildResult, Errors
 from opvm.building.waiting import waiting_pairs
 from opvm.dataset.status import STATUSES, WRITTEN
+from opvm.registration.borrowing import NOT_TIED
 
 
 def _errors(errors: "pd.Series[float]") -> Errors:
@@ -21,6 +23,17 @@ def _why_duplicate(has_images: bool, is_over_count: bool) -> str:
         return "not among the most varied, which --count keeps"
     # A pair that was stored before it gave way may have done so to an earlier --count.
     return "a pair like it is kept in its place" if has_images else "nothing new in either camera"
+
+
+def _borrowing_notes(job: Job, written: pd.DataFrame) -> Iterator[str]:
+    if assumed := int((written["error_basis"] == "assumed").sum()):
+        yield f"Dark pairs whose error could not be measured, and is left empty: {assumed:,}."
+    for source in written["source"][(written["status"] == "review") & (written["reason"] == NOT_TIED)].unique():
+        command = shlex.join(["opvm", "review", str(job.writer.path), "--accept", source])
+        yield (
+            f"{source} waits as a whole: no serial number, --rig or lamp ties it to the alignment that it borrows. "
+            f"If that is of the same aircraft at the same zoom, run: {command}"
+        )
 
 
 def summarise(
@@ -48,6 +61,6 @@ def summarise(
         waiting_for_rig=len(waiting_pairs(pairs, [name for name, rig in manifest.rigs.items() if not rig.transform])),
         timings=[one for name in flights for one in manifest.sources[name].details.get("recordings", {}).values()],
         skipped_files=job.skipped,
-        notes=job.notes,
+        notes=[*job.notes, *_borrowing_notes(job, written)],
         merged=merged,
     )

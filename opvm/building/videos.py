@@ -1,7 +1,7 @@
 """A recording's distinct, synchronised moments, as captures."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ _Row = dict[str, Any]
 @dataclass
 class Sampled:
     timing: Timing
+    first_and_last_zoom: tuple[int, int]  # see CameraMotion.zoom_level
     rows: dict[str, _Row]  # of all moments, in order, by id
     captures: list[Capture] = field(default_factory=list)  # those still to be registered
     previews: dict[str, Path] = field(default_factory=dict)  # of those that were dropped, yet to be stored
@@ -51,7 +52,7 @@ class _Chosen:
 
 def sample(
     job: Job,
-    aircraft: str,
+    cameras: Cameras,
     recording: Recording,
     content: str,
     options: VideoOptions,
@@ -64,7 +65,7 @@ def sample(
     rgb_times_s = rgb.times_s[[moment.rgb_frame for moment in aligned.moments]]
     ir_times_s = ir.times_s[[moment.ir_frame for moment in aligned.moments]]
     telemetry, zooms = logged(job, recording, rgb_times_s, ir_times_s, options.log, logs)
-    sampled = Sampled(aligned.timing, {})
+    sampled = Sampled(aligned.timing, aligned.first_and_last_zoom, {})
     for moment, columns in zip(aligned.moments, telemetry, strict=True):
         its = digest_of(f"{content} {moment.rgb_frame} {moment.ir_frame} {options.of_timing()}".encode())
         row = _row(job, rgb.path.stem, its, moment, columns)
@@ -93,8 +94,8 @@ def sample(
         row, moment = sampled.rows[pair_id], moments[pair_id]
         # Against a visible picture that shows nothing, no moment is wrong.
         row["sync_issue"] = None if is_black else row["sync_issue"]
-        lag = moment.lag_px, 0 if is_black or row["sync_issue"] else moment.lag_error_px
-        sampled.captures.append(Capture(row, Cameras(aircraft, zoom_of[pair_id]), frames[pair_id], *lag))
+        motion = replace(moment.motion, clock=content)
+        sampled.captures.append(Capture(row, replace(cameras, zoom=zoom_of[pair_id]), frames[pair_id], motion))
     return sampled
 
 
@@ -109,7 +110,7 @@ def _row(job: Job, stem: str, content: str, moment: TimedMoment, logged_columns:
         "ir_time_s": moment.ir_time_s,
         "skipped": job.height_fault(logged_columns["height_m"]) if moment.is_readable else UNDECODABLE,
         "quality_issue": FROZEN if moment.is_frozen else None,
-        "sync_issue": SYNC_ISSUE if moment.is_unsure else None,
+        "sync_issue": None if moment.motion.is_synced else SYNC_ISSUE,
     }
     return job.tagged(row)
 

@@ -12,7 +12,7 @@ from opvm.building.cards import Flight
 from opvm.building.job import Job
 from opvm.building.recordings import open_recordings
 from opvm.building.registering import plan
-from opvm.building.rigs import aircraft_name, key_of, lenders_for
+from opvm.building.rigs import cameras_of, key_of, lenders_for
 from opvm.building.storing import store_all
 from opvm.dataset.holding import held_originals
 from opvm.dataset.masks import read_masks
@@ -68,7 +68,7 @@ def _calibrated(job: Job, flight: Flight, source: str) -> list[str]:
     if not (unknown and job.calibration and is_of_pair(job.calibration)):
         return []
     for serial in _serials(job, flight):
-        aircraft_name(job, serial, source)  # refuses another camera's
+        cameras_of(job, serial, source)  # refuses another camera's
     zooms = Counter(rigs[name].zoom for name in pairs["rig"][pairs["source"] == source] if name in rigs)
     return [name for name in unknown for usual, _ in zooms.most_common(1) if rigs[name].zoom == usual]
 

@@ -42,6 +42,7 @@ class StoredRig(_Entry):
     error_px: float | None = None
     pairs: int = 0  # that it was solved from
     calibrated: bool = False
+    identified: bool = True  # False: neither its files nor the user said which aircraft it is
     rgb_lens: Lens | None = None  # the visible lens that the written pairs are corrected for
 
 

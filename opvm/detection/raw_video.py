@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from opvm.arrays import Complexes, Indices, Pixels
-from opvm.building.aligning import final_timing, first_timing, is_unsure, likely_rates
+from opvm.building.aligning import camera_motions, final_timing, first_timing, is_unsure, likely_rates
 from opvm.building.videos import SYNC_ISSUE
 from opvm.calibration.rig_file import Calibration
 from opvm.curation.quality import FROZEN
@@ -25,11 +25,13 @@ from opvm.imaging.thermal import thermal_from_array
 from opvm.progress import Progress
 from opvm.registration.calibrated import lender_of
 from opvm.registration.framing import Framing, frame
+from opvm.registration.lag import CameraMotion
 from opvm.registration.pictures import views_of
+from opvm.registration.results import Registration
 from opvm.registration.rig import Rig
 from opvm.registration.surveying import Shot
 from opvm.registration.transform import Transform
-from opvm.registration.verdicts import Registration, register_shots
+from opvm.registration.verdicts import register_shots
 from opvm.registration.views import Views
 
 _LEAST_MOMENTS = 8  # that a short recording is registered at; a longer one, once a second
@@ -58,6 +60,13 @@ class Synced:
         chosen = choose_moments(self.rgb, self.thermal, self.timing, per_second, min_new_view=1)
         return [moment for moment in chosen if not moment.is_frozen]
 
+    @cached_property
+    def motions(self) -> list[CameraMotion]:
+        """At each of `moments`."""
+        rgb_frames, ir_frames = np.array([(at.rgb_frame, at.ir_frame) for at in self.moments], int).reshape(-1, 2).T
+        motions = camera_motions(self.thermal, self.timing, self.rgb.times_s[rgb_frames], self.ir.times_s[ir_frames])
+        return [replace(motion, clock=id(self)) for motion in motions]
+
     def frames(self, per_second: float | None) -> Indices:
         """The visible frames that the thermal camera covers."""
         times_s, reach_s = self.timing.to_ir(self.rgb.times_s), self.ir.frame_s / 2
@@ -70,7 +79,8 @@ class Synced:
     def lags_px(self, rgb_frames: Indices, ir_frames: Indices) -> Complexes:
         """How far the thermal picture moves between its own exposure and the visible one."""
         wanted_s, exposed_s = self.timing.to_ir(self.rgb.times_s[rgb_frames]), self.ir.times_s[ir_frames]
-        return np.asarray(self.thermal.velocities((wanted_s + exposed_s) / 2) * (wanted_s - exposed_s))
+        steps = np.nan_to_num(self.thermal.motion_between(exposed_s, wanted_s))
+        return np.asarray((steps[:, 0] + 1j * steps[:, 1]) * self.ir.size_wh[0])
 
 
 @dataclass(frozen=True)
@@ -107,7 +117,11 @@ def anchors_of(
         return views_of(pictures[0], thermal_from_array(pictures[1]), one.masks)
 
     lent = lender_of(calibration)
-    shots = [Shot(partial(load, one, at), one.rgb.serial, lent) for one in recordings for at in one.moments]
+    shots = [
+        Shot(partial(load, one, at), one.rgb.serial, lent, motion)
+        for one in recordings
+        for at, motion in zip(one.moments, one.motions, strict=True)
+    ]
     results = iter(register_shots(shots, progress) if shots else [])
     return [
         _anchors(one, [next(results) for _ in one.moments], [levels.get((one, at)) for at in one.moments])
@@ -178,8 +192,9 @@ def _anchors(one: Synced, results: Sequence[Registration], levels: Sequence[Leve
         own_levels = next(steady) if levels[place] else None
         if result.verdict == "reject" or result.transform is None:
             continue
-        # A pair's own tie points include the camera's motion between its two exposures.
-        transform = result.transform.shifted(-complex(lags_px[place]) * bool(result.tie_points))
+        # A pair's transform includes the camera's motion between its two exposures, where that is known.
+        is_included = bool(result.tie_points) or one.motions[place].is_synced
+        transform = result.transform.shifted(-complex(lags_px[place]) if is_included else 0)
         if result.rig is None or result.rig not in framings:
             framings[result.rig] = frame(result.rig.transform if result.rig else transform, masks=one.masks)
         if framing := framings[result.rig]:

@@ -22,6 +22,8 @@ _STEADY_LEVELS = 12  # how much drawn ink varies from frame to frame
 _LEAST_EDGE_PX = 14
 _LEAST_GRAPHICS_PX = 80
 _LEAST_LINE_PX = 15
+_THICK_PX = 10  # from here on, filling would invent scene
+_DARK_LEVEL = 30
 _MOST_GRAPHICS = 0.3  # of the scene; more than that is a view that did not move
 _TILES = 8
 
@@ -89,16 +91,25 @@ def _fixed_edges(samples: Sequence[Sample], bounds: Bounds) -> Mask:
     return np.asarray(is_drawn[labels] & is_fixed)
 
 
+def _best_samples(samples: Sequence[Sample], bounds: Bounds) -> tuple[Sequence[Sample], Mask]:
+    """All of them, or the lit ones if those show far more, as with black ink. Also their fixed edges."""
+    fixed = _fixed_edges(samples, bounds)
+    lit = [sample for sample in samples if cv2.mean(sample.pixels)[0] > _DARK_LEVEL]
+    if LEAST_VIEWS <= len(lit) < len(samples) and (in_lit := _fixed_edges(lit, bounds)).sum() > 1.5 * fixed.sum():
+        return lit, in_lit
+    return samples, fixed
+
+
 def may_have_graphics(samples: Sequence[Sample], bounds: Bounds) -> bool:
     """A quick test on a few samples, which a still view passes too."""
-    return bool(_fixed_edges(samples, bounds).any())
+    return bool(_best_samples(samples, bounds)[1].any())
 
 
 def with_graphics(mask: SceneMask, samples: Sequence[Sample]) -> SceneMask:
     """The mask, with any graphics that these samples of its camera share. They must all show different views."""
     height, width = samples[0].pixels.shape
     bounds = left, top, right, bottom = mask.bounds_at((width, height))
-    fixed = _fixed_edges(samples, bounds)
+    samples, fixed = _best_samples(samples, bounds)
     if not fixed.any():
         return mask
     stack = np.stack([sample.pixels for sample in samples])
@@ -106,8 +117,10 @@ def with_graphics(mask: SceneMask, samples: Sequence[Sample]) -> SceneMask:
     departures = np.stack([cv2.absdiff(image, usual) for image in stack])
     around = cv2.resize(cv2.medianBlur(usual[::4, ::4].copy(), min(height, width) // 16 | 1), (width, height))
     standing_out = cv2.absdiff(usual, around)
-    solid = _solids((_quantile(departures, 0.85) <= 4) & (standing_out > 10), fixed, bounds)
+    is_same = (_quantile(departures, 0.85) <= 6) & (standing_out > 10)
+    solid = _solids(is_same, fixed, bounds)
     strokes, core = _strokes(stack, _quantile(departures, 0.75) <= _STEADY_LEVELS, fixed & ~solid, bounds)
+    strokes |= is_same & _grown(strokes, 7, 7)  # an outline, and ink that some samples' scene hid
     if strokes.sum() + solid.sum() < _LEAST_GRAPHICS_PX:
         return mask
     ink, text = 255, np.zeros_like(strokes)
@@ -206,11 +219,11 @@ def _solids(is_same: Mask, fixed: Mask, bounds: Bounds) -> Mask:
     inside = np.zeros_like(fixed)
     inside[top + 2 : bottom - 2, left + 2 : right - 2] = True
     fence = _grown(fixed, 3, 3)
-    thick = cv2.morphologyEx((is_same & inside).view(np.uint8), cv2.MORPH_OPEN, np.ones((7, 7), np.uint8))
+    thick = cv2.morphologyEx((is_same & inside).view(np.uint8), cv2.MORPH_OPEN, np.ones((_THICK_PX,) * 2, np.uint8))
     _, labels, stats, _ = cv2.connectedComponentsWithStats(thick)
     _, drawings = cv2.connectedComponents((fence | (thick > 0)).view(np.uint8))
     solid = np.zeros_like(fixed)
-    for label in np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= 100).tolist():
+    for label in np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= 2 * _THICK_PX**2).tolist():
         body = labels == label + 1
         rim = _grown(body, 3, 3) & ~body & inside
         if rim.any() and fence[rim].mean() > 0.6:

@@ -22,8 +22,9 @@ from opvm.progress import Progress, counting, silent
 from opvm.registration.check_points import CheckPoints, read_check_points
 from opvm.registration.overlays import OVERLAYS
 from opvm.registration.pictures import register_rig, to_8_bit
+from opvm.registration.results import Registration
 from opvm.registration.transform import PARAMETERS
-from opvm.registration.verdicts import UNREADABLE, Registration
+from opvm.registration.verdicts import UNREADABLE
 
 RESULTS = "registration.json"
 

@@ -8,9 +8,9 @@ import numpy as np
 from opvm.arrays import Complexes, Floats, Size
 from opvm.calibration.rig_file import Calibration
 from opvm.errors import OpvmError
+from opvm.registration.results import PAIRS_TO_VOUCH
 from opvm.registration.rig import Rig, lent_rig
 from opvm.registration.transform import Transform, centre_of, lattice, to_complex, to_xy
-from opvm.registration.verdicts import PAIRS_TO_VOUCH
 from opvm.registration.views import Views
 
 

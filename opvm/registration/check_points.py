@@ -9,7 +9,7 @@ import numpy as np
 
 from opvm.arrays import Floats
 from opvm.errors import BadFileError
-from opvm.registration.verdicts import Registration
+from opvm.registration.results import Registration
 from opvm.spreadsheets import read_sheet
 
 _HEADERS = (("ir_x", "ir_y", "rgb_x", "rgb_y"), ("thermal_x", "thermal_y", "visible_x", "visible_y"))

@@ -23,9 +23,10 @@ from opvm.imaging.stretch import levels_of, stretch
 from opvm.imaging.thermal import Thermal, colour_to_8_bit, thermal_from_array
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, silent
+from opvm.registration.results import Registration
 from opvm.registration.rig import Rig
 from opvm.registration.surveying import Shot
-from opvm.registration.verdicts import Registration, register_shots
+from opvm.registration.verdicts import register_shots
 from opvm.registration.views import Views
 
 Picture = Pixels | str | os.PathLike[str]

@@ -27,6 +27,8 @@ class Rig:
     error_px: float  # to expect of a pair that takes the transform unseen
     pairs: int  # that it was solved from
     typical_evidence: float = 0
+    is_measured: bool = True  # False: `error_px` is an assumption, as for a rig that a single other flight lends
+    is_tied: bool = True  # False: it is lent, and nothing says that it is these cameras'
 
     def expects(self) -> Knowledge:
         """A prior for matching a new pair: the rig's lens, and room for a slip."""
@@ -66,14 +68,22 @@ def widest_play(transform: Transform) -> Floats:
     return _play(_WIDEST_PLAY, transform)
 
 
-def lent_rig(transforms: Sequence[Transform], errors_px: Sequence[float], pairs: int) -> Rig:
+def lent_rig(transforms: Sequence[Transform], errors_px: Sequence[float], pairs: int, *, is_tied: bool = True) -> Rig:
     """The rig to expect on a new flight, from those that earlier flights or a calibration showed."""
     transform = transforms[0].with_parameters(np.mean([one.parameters for one in transforms], 0))
     if any(Pose.of(one).gap(Pose.of(transforms[0])) > 1 for one in transforms):
         transform = transforms[0]  # the payload has changed, and a mean would fit no flight
     error = float(np.hypot(_scatter(transform, transforms), np.median(errors_px)))
     covariance = widest_play(transform) / 16 + np.diag(np.minimum(ANY_RIG_SIGMA, 0.05) / 5) ** 2
-    return Rig(transform, covariance, _play(_USUAL_PLAY, transform), error, pairs)
+    return Rig(
+        transform,
+        covariance,
+        _play(_USUAL_PLAY, transform),
+        error,
+        pairs,
+        is_measured=len(transforms) > 1,
+        is_tied=is_tied,
+    )
 
 
 def solve_rig(matches: Sequence[Match]) -> tuple[Rig, Iterator[Placed]]:

@@ -10,6 +10,8 @@ from opvm.arrays import Bounds, Indices
 from opvm.parallel import in_parallel
 from opvm.progress import Progress
 from opvm.registration.clarity import clarity
+from opvm.registration.dark_frames import Correlations, correlate
+from opvm.registration.lag import CameraMotion
 from opvm.registration.measuring import Match, follow, search
 from opvm.registration.rig import Pose, Rig, solve_rig
 from opvm.registration.search import SWEEPS
@@ -17,6 +19,9 @@ from opvm.registration.transform import lattice_in
 from opvm.registration.views import Views
 
 BLIND_CLARITY = 0.15  # a visible picture with less cannot confirm or contradict a rig
+_BLIND_IN_HAZE = 0.2  # billowing smoke has some detail of its own, which is not the scene's
+_HAZE_LEVEL = 100
+DIM_CLARITY = 0.3  # with less, it may show too little to register on
 _MATURE_PAIRS = 4
 _PAIRS_FOR_A_HINT = 24
 _HINTS = 3
@@ -30,6 +35,7 @@ class Shot:
     load: Callable[[], Views | None]  # None: its files cannot be read
     cameras: Hashable = None
     lent_rig: Callable[[Views], Rig | None] = lambda _: None  # what is known of them from elsewhere
+    motion: CameraMotion | None = None  # of a video frame
 
 
 @dataclass(frozen=True)
@@ -40,11 +46,14 @@ class Measurement:
     cameras: Hashable  # the shot's, and both pictures' sizes
     lent: Rig | None
     bounds: tuple[Bounds, Bounds]  # of the visible and the thermal scene
+    rgb_level: float  # the visible scene's mean grey
+    at_rig: Match | None = None  # the best that following a rig gave, however weak
     tried: frozenset[int] = frozenset()  # the first member of each mature cluster that it was matched against
+    correlations: Correlations | None = None  # of a dim frame, around the nearest rig
 
     @property
     def is_blind(self) -> bool:
-        return self.rgb_clarity < BLIND_CLARITY
+        return self.rgb_clarity < (_BLIND_IN_HAZE if self.rgb_level > _HAZE_LEVEL else BLIND_CLARITY)
 
 
 @dataclass
@@ -80,10 +89,11 @@ class Attempt:
         near = [(members, rig) for theirs, members, rig in self.hints if theirs == cameras]
         near = sorted(near, key=lambda one: abs(one[0] - self.index).min() / np.sqrt(one[1].pairs))[:_HINTS]
         hints = [rig for _, rig in near] or ([lent] if lent else [])
-        seen = Measurement(
-            None, *_clarities(views, hints), cameras, lent, (views.masks.rgb.bounds, views.masks.ir.bounds)
-        )
+        bounds, level = (views.masks.rgb.bounds, views.masks.ir.bounds), views.masks.rgb.cropped(views.rgb[2]).mean()
+        seen = Measurement(None, *_clarities(views, hints), cameras, lent, bounds, float(level))
         found = _measure(views, hints, seen, self.before)
+        if hints and found.rgb_clarity < DIM_CLARITY and not (found.match and found.match.is_firm):
+            found = replace(found, correlations=correlate(views, hints[0].transform))
         return replace(found, tried=frozenset(int(members[0]) for members, rig in near if rig.pairs >= _MATURE_PAIRS))
 
 
@@ -175,6 +185,7 @@ def _measure(views: Views, hints: Sequence[Rig], seen: Measurement, before: Meas
                 return replace(seen, match=found)
         if found and (best is None or found.evidence > best.evidence):
             best = found
+    seen = replace(seen, at_rig=best)
     if before:
         searched = before.match if before.match and before.match.searched else None
     elif hints and seen.rgb_clarity < 0.02:

@@ -92,7 +92,20 @@ class Views:
 
     def warped(self, transform: Transform, step: float) -> Level:
         """The visible picture is warped first and its field taken after, so that orientations turn with it."""
-        ir = self._ir_field(step)
+        if step not in self._ir_fields:
+            self._ir_fields[step] = self.ir.field(self._thermal(step), _SIGMA)
+        warped, seen, valid = self.visible_on(transform, step)
+        rgb = orientation_field(warped, _SIGMA)
+        rgb[valid == 0] = 0
+        return Level(transform, step, 1, self._ir_fields[step], rgb, seen)
+
+    def thermal_at(self, step: float) -> tuple[Pixels, Pixels]:
+        """The thermal image on a grid of pixels `step` of its own wide, and 255 where that is scene."""
+        image = self._thermal(step)
+        return image, self.masks.ir.valid((image.shape[1], image.shape[0]))
+
+    def visible_on(self, transform: Transform, step: float) -> tuple[Pixels, Pixels, Pixels]:
+        """The visible image on that grid; 255 where its scene reaches; and the same less its graphics."""
         source = self.rgb.level_for(step * transform.scale / self.rgb_shrink)
         picture, source_step = self.rgb[source], self.rgb_shrink * 2**source
 
@@ -100,22 +113,23 @@ class Views:
             in_visible = transform.forward((points + HALF_PIXEL) * step - HALF_PIXEL)
             return np.asarray((in_visible + HALF_PIXEL) / source_step - HALF_PIXEL)
 
-        where = dense_map(to_picture, (ir.shape[1], ir.shape[0]))
+        height, width = self._thermal(step).shape
+        where = dense_map(to_picture, (width, height))
         warped = cv2.remap(picture, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         size = picture.shape[1], picture.shape[0]
-        bounds = np.array(self.rgb.mask.bounds_at(size), float)
+        bounds = np.array(self.masks.rgb.bounds_at(size), float)
         seen = cv2.inRange(where, bounds[:2] + 1, bounds[2:] - 2)
-        rgb = orientation_field(warped, _SIGMA)
-        rgb[seen == 0] = 0
-        if not self.rgb.mask.is_whole:
-            rgb[cv2.remap(self.rgb.mask.valid(size), where, None, cv2.INTER_NEAREST) == 0] = 0
-        return Level(transform, step, 1, ir, rgb, seen)
+        if self.masks.rgb.is_whole:
+            return warped, seen, seen
+        return (
+            warped,
+            seen,
+            cv2.bitwise_and(seen, cv2.remap(self.masks.rgb.valid(size), where, None, cv2.INTER_NEAREST)),
+        )
 
-    def _ir_field(self, step: float) -> Complexes:
-        if step not in self._ir_fields:
-            if step < 1:
-                picture = cv2.resize(self.ir[0], None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_CUBIC)
-            else:
-                picture = self.ir[int(np.log2(step))]
-            self._ir_fields[step] = self.ir.field(picture, _SIGMA)
-        return self._ir_fields[step]
+    def _thermal(self, step: float) -> Pixels:
+        return self._enlarged_ir if step < 1 else self.ir[int(np.log2(step))]
+
+    @cached_property
+    def _enlarged_ir(self) -> Pixels:
+        return cv2.resize(self.ir[0], None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)

@@ -57,11 +57,7 @@ def test_dark_foggy_and_smoky_frames_are_carried_by_the_rig():
     shots = small_shots("night", "day", "day", "fog", "day", "smoke", "day", "night")
     results = opvm.register_rig(pairs_of(shots))
     for result, shot in zip(results, shots, strict=True):
-        if shot.lighting == "smoke":  # as clear as a picture can be and still count as blind, so it may go to review
-            assert result.verdict != "reject"
-            assert true_error(result.transform, shot.ir_to_rgb) < 1.2
-        else:
-            assert_right(result, shot, 1.2)
+        assert_right(result, shot, 1.2)
     assert results[0].tie_points == 0
     assert results[0].error_px == results[0].rig.error_px
 
