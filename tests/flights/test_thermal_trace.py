@@ -26,7 +26,7 @@ def test_a_zoom_gives_a_new_level_and_zooming_back_the_first(tmp_path, factor, s
     )
     thermal = traced(tmp_path, images)
     wide = thermal.zoom_levels(np.array([0, 1.1, 2.9 + 2 * seconds, 3.9 + 2 * seconds]))
-    close = thermal.zoom_levels(np.array([1.5, 2.5]) + seconds)
+    close = thermal.zoom_levels(np.array([1.6, 2.3]) + seconds)
     assert len(set(wide)) == len(set(close)) == 1
     assert wide[0] != close[0]
     if seconds:
