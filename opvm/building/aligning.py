@@ -28,6 +28,7 @@ from opvm.registration.pictures import views_of
 from opvm.registration.verdicts import register_views
 
 _SHORTEST_SPAN_S = 0.005
+_ROUGHLY_SYNCED_S = 0.06  # over this long, a velocity still predicts the camera's motion
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class TimedMoment(Moment):
     rgb_time_s: float
     ir_time_s: float
     is_readable: bool  # its thermal frame
+    is_unsure: bool
     motion: CameraMotion
 
 
@@ -126,7 +128,7 @@ def camera_motions(
             offset_error_s=timing.error_s,
             drift_error=timing.drift_error,
             zoom_level=level,
-            is_synced=not is_unsure(thermal, timing, time_s),
+            is_synced=timing.error_at(time_s) < _ROUGHLY_SYNCED_S or not is_unsure(thermal, timing, time_s),
         )
         for (x, y, zoom, turn), lag_s, time_s, level in zip(*columns, strict=True)
     ]
@@ -159,6 +161,7 @@ def _align(
             rgb_time_s=rgb_time_s,
             ir_time_s=ir_time_s,
             is_readable=not np.isnan(thermal.differences[moment.ir_frame]),
+            is_unsure=is_unsure(thermal, timing, ir_time_s),
             motion=motion,
         )
         for moment, rgb_time_s, ir_time_s, motion in zip(

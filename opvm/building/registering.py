@@ -16,6 +16,7 @@ from opvm.building.outcome import SkippedFile
 from opvm.building.rigs import Lender, RigStore
 from opvm.dataset.geometry import geometry_columns
 from opvm.errors import BadFileError
+from opvm.flights.syncing import SURE_S
 from opvm.imaging.stretch import Levels, levels_of, steady_levels
 from opvm.registration.framing import Framing, frame
 from opvm.registration.results import ERROR_LIMIT_PX, Registration
@@ -32,7 +33,7 @@ class Planned:
     framing: Framing | None = None  # None if it was rejected
     levels: Levels | None = None  # for measured thermal values
     needs_rig: bool = False
-    clock_correction_s: float = 0.0  # see Registration
+    clock_correction_s: float = 0.0  # see Lag
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, l
     row, framing = dict(capture.row), None
     row["ir_file_width"], row["ir_file_height"] = loaded.ir_file_size_wh
     row["rig"] = rigs.store((capture.cameras, *loaded.sizes), result.rig) if result.rig or result.needs_rig else None
+    if result.lag.clock_error_s < SURE_S and abs(result.lag.clock_correction_s) < SURE_S:
+        row["sync_issue"] = None  # the lit pairs' shifts have confirmed the clocks
     if result.verdict != "reject" and result.transform:
         lens = job.writer.manifest.rigs[row["rig"]].rgb_lens if row["rig"] else None
         framing = frame(result.transform, size_wh=job.settings.size, rgb_lens=lens, masks=capture.frames.masks)
@@ -115,4 +118,4 @@ def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, l
         row |= {"tie_points": result.tie_points, "error_basis": result.error_basis}
         row["misaligned_region"] = framing.region_of(result.misaligned) if result.misaligned else None
     row |= {"verdict": result.verdict, "registration_issue": result.reason or None}
-    return Planned(capture, row, framing, loaded.levels, result.needs_rig, result.clock_correction_s)
+    return Planned(capture, row, framing, loaded.levels, result.needs_rig, result.lag.clock_correction_s)

@@ -110,7 +110,7 @@ def _row(job: Job, stem: str, content: str, moment: TimedMoment, logged_columns:
         "ir_time_s": moment.ir_time_s,
         "skipped": job.height_fault(logged_columns["height_m"]) if moment.is_readable else UNDECODABLE,
         "quality_issue": FROZEN if moment.is_frozen else None,
-        "sync_issue": None if moment.motion.is_synced else SYNC_ISSUE,
+        "sync_issue": SYNC_ISSUE if moment.is_unsure else None,
     }
     return job.tagged(row)
 

@@ -75,7 +75,7 @@ def _border_width(side: Pixels) -> int:
     outer, inner = np.vstack([away[:1], away[:-3]]), away[2:]  # three rows apart, around a blurred edge
     is_step = (inner >= _STEP_LEVELS) & (inner > 4 * outer)
     is_clear = outer <= np.maximum(0.12 * np.quantile(inner, 0.75, axis=1, keepdims=True), _PLAIN_LEVELS)
-    shares = np.where(is_clear.mean(1) >= 0.9, is_step.mean(1), 0)
+    shares = np.where(is_clear.mean(1) >= 0.7, is_step.mean(1), 0)  # text may cross the edge
     # Text in a bar begins along one row too, but on less of it than the scene does.
     for row in np.argsort(-shares.round(1), kind="stable")[:4].tolist():
         if shares[row] >= _STRAIGHT_SHARE:

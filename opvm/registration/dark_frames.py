@@ -74,7 +74,7 @@ def offset_px(frames: Sequence[tuple[Correlations, Transform]]) -> float | None:
         _, peak, _, place = cv2.minMaxLoc(scores, near)
         if peak >= _QUARTER_PEAK:
             offsets.append(abs(_refined(scores, *place)))
-    return float(np.mean(offsets)) * frames[0][0].step if len(offsets) >= _LEAST_QUARTERS else None
+    return float(np.median(offsets)) * frames[0][0].step if len(offsets) >= _LEAST_QUARTERS else None
 
 
 def _edges(image: Pixels, valid: Pixels) -> Pixels:

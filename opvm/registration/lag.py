@@ -44,6 +44,7 @@ class Lag:
     spin: complex = 0j
     seconds: float = 0.0
     clock_correction_s: float = 0.0  # the part of `seconds` that the lit pairs' shifts gave
+    clock_error_s: float = np.inf  # the standard deviation that they leave
     error_px: float = 0.0
     is_assumed: bool = False
 
@@ -101,32 +102,31 @@ def solve_lags(motions: Sequence[CameraMotion | None], rigs: Sequence[Mapping[in
             groups.append((lit, design, shifts - rates * [known[index].lag_s for index in lit]))
     corrections, covariance = _fit([(design, shifts) for _, design, shifts in groups], sigmas)
 
-    # What the rig has taken up is the same for its dark frames.
-    usual = [np.mean([known[index].velocity_px * terms(known[index]) for index in lit], 0) for lit, _, _ in groups]
+    # What the lit pairs share is part of their rig, and how they differ is part of its scatter.
+    usual_slopes = [np.mean([known[i].velocity_px * terms(known[i]) for i in lit], 0) for lit, _, _ in groups]
+    usual_moves = [np.mean([abs(known[i].velocity_px * known[i].lag_s) ** 2 for i in lit]) for lit, _, _ in groups]
     rig_of = {index: number for number, (lit, _, _) in enumerate(groups) for index in lit}
     places = np.array(sorted(rig_of))
     speeds = [abs(motion.velocity_px) for motion in known.values()]
     fast = float(np.quantile(speeds, 0.9)) if speeds else _UNKNOWN_SPEED_PX
-    lags = []
-    for index, motion in enumerate(motions):
+
+    def lag_of(index: int, motion: CameraMotion | None) -> Lag:
         if motion is None or not motion.is_synced:
-            lags.append(Lag(is_assumed=motion is not None))
-            continue
+            return Lag(is_assumed=motion is not None)
         row = terms(motion)
-        correction = float(row @ corrections)
-        seconds = motion.lag_s + correction
+        correction, stated_variance = float(row @ corrections), float(row**2 @ stated**2)
+        seconds, error_s = motion.lag_s + correction, float(np.sqrt(min(row @ covariance @ row, stated_variance)))
         if index not in known:
-            unsure_s = np.sqrt(min(row @ covariance @ row, row**2 @ stated**2))
-            lags.append(Lag(clock_correction_s=correction, error_px=fast * float(np.hypot(seconds, unsure_s))))
-            continue
-        slopes = motion.velocity_px * row
-        as_stated = float(abs(slopes) ** 2 @ stated**2)
+            return Lag(0j, 0j, seconds, correction, error_s, fast * float(np.hypot(seconds, error_s)))
+        slopes, move = motion.velocity_px * row, abs(motion.velocity_px * seconds) ** 2
         if len(places):
-            slopes = slopes - usual[rig_of[places[abs(places - index).argmin()]]]
-        variance = min(float((slopes.conj() @ covariance @ slopes).real), as_stated)
-        error = np.hypot(np.sqrt(variance), _VELOCITY_ERROR * abs(motion.velocity_px * seconds))
-        lags.append(Lag(motion.velocity_px, motion.spin, seconds, correction, float(error)))
-    return lags
+            rig = rig_of[places[abs(places - index).argmin()]]
+            slopes, move = slopes - usual_slopes[rig], max(move - usual_moves[rig], 0)
+        variance = min((slopes.conj() @ covariance @ slopes).real, abs(motion.velocity_px) ** 2 * stated_variance)
+        error_px = float(np.sqrt(variance + _VELOCITY_ERROR**2 * move))
+        return Lag(motion.velocity_px, motion.spin, seconds, correction, error_s, error_px)
+
+    return [lag_of(index, motion) for index, motion in enumerate(motions)]
 
 
 def _moves(transform: Transform, velocity_px: complex, spin: complex) -> Complexes:

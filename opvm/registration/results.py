@@ -1,6 +1,6 @@
 """The result of registering a pair."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from opvm.arrays import Floats, Size
 from opvm.imaging.scene_mask import Masks
 from opvm.registration.framing import Framing, frame
+from opvm.registration.lag import Lag
 from opvm.registration.rig import Rig
 from opvm.registration.transform import Transform
 
@@ -35,7 +36,7 @@ class Registration:
     misaligned: tuple[float, float, float, float] | None = None  # a region left apart: xyxy on the thermal sensor
     masks: Masks | None = None  # the borders and graphics that its flight's images share
     error_basis: ErrorBasis = "tie points"
-    clock_correction_s: float = 0.0  # in video: the exposures were this much further apart than the clocks said
+    lag: Lag = field(default_factory=Lag)  # in video, the camera's motion between the two exposures
 
     def ir_to_rgb(self, points: ArrayLike) -> Floats:
         """(N, 2) x, y in the thermal file -> in the visible file. NaN where there is no transform."""

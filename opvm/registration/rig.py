@@ -133,9 +133,12 @@ def place(match: Match, rig: Knowledge, rig_covariance: Floats, play: Floats) ->
 
 
 def _scatter(mean: Transform, seen: Sequence[Transform]) -> float:
-    """How far one more would lie from the mean of those seen, in thermal pixels. From one alone, 1 is assumed."""
+    """How far one more would lie from the mean of those seen, in thermal pixels. From one alone, 1 is assumed.
+
+    That assumption fades as more are seen.
+    """
     squares = sum(mean.distance_to(one) ** 2 for one in seen)
-    return float(np.sqrt((squares * (len(seen) + 1) / len(seen) + 1) / max(len(seen) - 1, 1)))
+    return float(np.sqrt((squares * (len(seen) + 1) / len(seen) + 2 / (len(seen) + 1)) / max(len(seen) - 1, 1)))
 
 
 def _log_likelihood(match: Match, priors: Knowledge) -> Floats:

@@ -63,7 +63,7 @@ def register_with(
         if found and (transform := results[index].transform):
             transform = replace(lag.added_to(transform), rgb_bounds=found.bounds[0], ir_bounds=found.bounds[1])
             results[index] = replace(results[index], transform=transform)
-        results[index] = replace(results[index], clock_correction_s=lag.clock_correction_s)
+        results[index] = replace(results[index], lag=lag)
     return [results[index].limited_to(limit_px) for index, limit_px in enumerate(limits_px)]
 
 
