@@ -9,7 +9,7 @@ import numpy as np
 from opvm.registration.accuracy import agreement, corner_share, held_out_error
 from opvm.registration.fitting import Fit, Knowledge, any_rig, fit
 from opvm.registration.regions import misaligned_region
-from opvm.registration.search import Sweep, candidate_rounds
+from opvm.registration.search import Sweep, candidate_rounds, is_usual_stretch
 from opvm.registration.ties import COARSE, FINE, MIDDLE, Ties, match
 from opvm.registration.transform import Transform
 from opvm.registration.views import Level, Views
@@ -19,6 +19,7 @@ from opvm.registration.views import Level, Views
 _LEAST_AGREEMENT = 0.5
 _STOP_SEARCH_EVIDENCE = 90
 _FIRM_EVIDENCE, _FIRM_LEAD = 40, 25
+_FIRM_ODD_STRETCH_EVIDENCE = 70  # a free stretch can also line up a few near objects
 _USABLE_EVIDENCE, _USABLE_LEAD = 16, 10
 _LEAST_STRETCH = 1.04  # less is within the usual range of the parameter `aspect`
 _SLACKS = {COARSE: np.array([3, 2, 1.2, 0.6, 0.3]), MIDDLE: np.array([1.5, 0.8, 0.3]), FINE: np.array([1, 0.4, 0.2])}
@@ -38,6 +39,7 @@ class Match:
     searched: bool  # found among thousands of poses, not at a known rig's, so more easily by chance
     rival_evidence: float = 0  # for the best of the other poses that were tried
     is_as_usual: bool = False  # it lies at its rig, and matches about as well as that rig's other pairs
+    has_odd_stretch: bool = False  # one that the search alone suggests, and not the image's shape
     # Left, top, right and bottom, in thermal pixels, of a textured region that the transform does not explain.
     misaligned: tuple[float, float, float, float] | None = None
 
@@ -60,7 +62,8 @@ class Match:
         # Parallax and people on the move lower the agreement too, but unlike chance they leave the pose no rival.
         stands_alone = self.searched and self.evidence >= max(_STOP_SEARCH_EVIDENCE, 3 * self.rival_evidence)
         is_excused = (stands_alone or self.is_as_usual) and self.agreement >= _LEAST_AGREEMENT
-        return self.evidence >= _FIRM_EVIDENCE and leads and (self.is_convincing or is_excused)
+        enough = _FIRM_ODD_STRETCH_EVIDENCE if self.has_odd_stretch else _FIRM_EVIDENCE
+        return self.evidence >= enough and leads and (self.is_convincing or is_excused)
 
     @property
     def is_convincing(self) -> bool:
@@ -128,7 +131,8 @@ def search(views: Views, sweeps: Sequence[Sweep]) -> Match | None:
         return None
     best = tried[0].checked(views)
     rival = next((other.merit for other in tried if not _is_near(other.fit.transform, best.transform, 0.015)), 0)
-    return replace(best, rival_evidence=max(rival, 0))
+    is_odd = not is_usual_stretch(views, best.transform.ir_stretch)
+    return replace(best, rival_evidence=max(rival, 0), has_odd_stretch=is_odd)
 
 
 def _with_own_stretch(views: Views, found: _Refined) -> _Refined | None:

@@ -19,7 +19,7 @@ from opvm.registration.views import Level, Views
 Region = tuple[float, float, float, float]  # left, top, right and bottom, in thermal pixels
 
 _SIDE = 6  # the common view is cut into this many blocks each way
-_FEWEST_BLOCKS = 6
+_FEWEST_BLOCKS = 8
 
 # A step in the tie points.
 _LEAST_STEP_PX, _LEAST_GAP_PX = 4.5, 1.3

@@ -54,6 +54,11 @@ def candidate_rounds(views: Views, sweeps: Sequence[Sweep]) -> Iterator[list[Can
         yield sorted(found, key=lambda candidate: -candidate.score)[:_CANDIDATES]
 
 
+def is_usual_stretch(views: Views, ir_stretch: float) -> bool:
+    """Whether the thermal image has a usual sensor's shape once this stretch is undone, or has no stretch."""
+    return any(abs(log(ir_stretch / usual)) < 0.02 for usual in (1, *_stretches(views)[0]))
+
+
 def _stretches(views: Views) -> tuple[list[float], list[float]]:
     """The factors by which the thermal image may have been widened: from a usual sensor's shape, and all others."""
     left, top, right, bottom = views.ir.mask.bounds
