@@ -2,8 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
+# The one that PyPI's torch requires, at the version in constraints.txt. A CPU build of torch brings none, and the
+# GPU kernels' tests and types need it.
+TRITON := triton==3.7.1; sys_platform == 'linux'
+
 # The dataset tests that lean on OpenCV. Name more folders here to try them on OpenCV 4 too.
-OPENCV_TESTS ?= $(addprefix tests/,imaging calibration registration curation dataset)
+OPENCV_TESTS ?= $(addprefix tests/,imaging calibration registration curation dataset) \
+	'tests/building/test_videos.py::test_thermal_footage_of_every_form_is_synchronised[variable rate]'
 
 .PHONY: demo install test test-wheel lint
 
@@ -31,6 +36,6 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev]'
+.venv/.dev: Makefile pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]' "$(TRITON)"
 	touch $@ .venv/.run
