@@ -4,11 +4,14 @@ The thermal path is known at every moment, so the visible camera needs only be s
 and they decode many times faster than the frames between them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import Literal
 
+import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from opvm.arrays import Floats, Indices, Mask
 from opvm.flights.following import Follower, frames_a_step
@@ -18,7 +21,12 @@ from opvm.flights.thermal_trace import LONGEST_STEP_S, ThermalTrace
 from opvm.flights.timing import Timing, best_timing
 from opvm.parallel import in_parallel
 
+# Ways to follow the visible camera, in the order to try them. In the dark, grain outweighs lamps unless it is muted.
+Way = Literal["keyframes", "all frames", "lamps"]
+
 _SIDE = 150
+_DARK_LEVEL = 48
+_UNLIT_SHARE = 0.995
 _STRETCHES = 6
 _STEPS_A_STRETCH = 14
 _DENSE_STEP_S = 0.25
@@ -52,9 +60,10 @@ class VisibleSteps:
         return [VisibleSteps(self.times_s[run], self.steps[run]) for run in longest]
 
 
-def visible_steps(rgb: Footage, ir: ThermalTrace, guess: Timing, *, dense: bool) -> VisibleSteps | None:
+def visible_steps(rgb: Footage, ir: ThermalTrace, guess: Timing, way: Way) -> VisibleSteps | None:
     """Follow the visible camera through the stretches in which the thermal one changes speed most."""
     start_s, end_s = guess.to_rgb(ir.footage.times_s[[0, -1]])
+    dense = way != "keyframes"
     if dense:
         frames: Indices = np.arange(0, len(rgb), max(round(_DENSE_STEP_S / rgb.frame_s), 1))
     else:
@@ -72,7 +81,7 @@ def visible_steps(rgb: Footage, ir: ThermalTrace, guess: Timing, *, dense: bool)
             first = part[0] + np.convolve(np.sqrt(swerves[part]), np.ones(length), "valid").argmax()
             stretches.append(frames[first : first + length].tolist())
 
-    follow = partial(_followed_steps if dense else _direct_steps, rgb)
+    follow = partial(_followed_steps, rgb, by_lamps=way == "lamps") if dense else partial(_direct_steps, rgb)
     rows = np.array([row for done in in_parallel(follow, stretches) for row in done]).reshape(-1, 6)
     rows = rows[np.isfinite(rows).all(1)]
     return VisibleSteps(rows[:, :2], rows[:, 2:] * _LEVERS).without_jolts() if len(rows) >= _LEAST_STEPS else None
@@ -88,17 +97,30 @@ def _direct_steps(rgb: Footage, frames: list[int]) -> list[Floats]:
     ]
 
 
-def _followed_steps(rgb: Footage, frames: list[int]) -> list[Floats]:
+def _followed_steps(rgb: Footage, frames: list[int], *, by_lamps: bool) -> list[Floats]:
     """Likewise, by way of the frames between, which are decoded anyway. A long step over a repeating pattern slips."""
     every, follower = frames_a_step(rgb.frame_s), Follower()
     for index, frame in rgb.read([index for a, b in pairwise(frames) for index in range(a, b, every)] + frames[-1:]):
-        follower.add(index, Thumbnail.of(frame.luma(), _SIDE, rgb.mask))
+        small = Thumbnail.of(frame.luma(), _SIDE, rgb.mask)
+        if by_lamps and cv2.mean(small.pixels, small.valid)[0] > _DARK_LEVEL:
+            break
+        follower.add(index, replace(small, faint_share=_UNLIT_SHARE) if by_lamps else small)
     ends, steps, _ = follower.finish()
+    if by_lamps and len(steps):
+        steps[_is_slip(steps)] = np.nan
     return [
         np.r_[rgb.times_s[[a, b]], steps[is_part].sum(0)]
         for a, b in pairwise(frames)
         if (is_part := (ends > a) & (ends <= b)).sum() == len(range(a, b, every))
     ]
+
+
+def _is_slip(steps: Floats) -> Mask:
+    """Short steps that are far from their neighbours, as when one of a few lamps is taken for another."""
+    moves = np.nan_to_num(steps * _LEVERS)
+    around = sliding_window_view(np.pad(moves, ((2, 2), (0, 0)), "reflect"), 5, axis=0)
+    odd = np.linalg.norm(moves - np.median(around, -1), axis=1)
+    return np.asarray(odd > 4 * np.median(odd) + 5 * _STILL)
 
 
 def camera_moves(ir: ThermalTrace) -> bool:

@@ -11,6 +11,7 @@ from opvm.flights.movement import Match, Thumbnail, match, rough_step
 _STEP_S = 1 / 14  # the camera is followed about this often
 _ANCHOR_STEPS = 5
 _ANCHOR_REACH = np.array([0.2, 0.15, 0.03, 0.03])
+_PATTERN_SHARE = 0.9  # what covers the other tenth of the view is more than a few people
 _PATTERN_CORRELATION = 0.25
 _RIGID_LIKENESS = 0.4
 _WEAK_LIKENESS = 0.15  # chance reaches this across a zoom
@@ -49,7 +50,7 @@ class Follower:
         if len(images) < 2:
             return
         if _shows_fixed_pattern(images[0], images[: 0 : -max(len(images) // 4, 1)]):
-            images = [replace(image, is_patterned=True) for image in images]
+            images = [replace(image, faint_share=_PATTERN_SHARE) for image in images]
         self._matches += _matches(images)
 
 
@@ -57,9 +58,9 @@ def _shows_fixed_pattern(first: Thumbnail, others: list[Thumbnail]) -> bool:
     """Whether the faint detail stays put throughout while the strong edges move as one, which walkers do not."""
     if any(first.faint_correlation(other, np.zeros(4)) < _PATTERN_CORRELATION for other in others):
         return False
-    before = replace(first, is_patterned=True)
+    before = replace(first, faint_share=_PATTERN_SHARE)
     for other in others:
-        after = replace(other, is_patterned=True)
+        after = replace(other, faint_share=_PATTERN_SHARE)
         step, likeness = match(before, after, rough_step(before, after))
         if likeness > _RIGID_LIKENESS and first.faint_correlation(other, step) < _PATTERN_CORRELATION:
             return True

@@ -14,7 +14,6 @@ from opvm.imaging.scene_mask import SceneMask
 ACTIVITY_CELLS = (16, 12)
 _PATCH = (9, 9)
 _ROUNDS = 16
-_STRONG = 0.9  # a quantile of contrast: what covers a tenth of the view is more than a few people
 _SETTLED_PX = 0.03
 _LEAST_LIKENESS = 0.04
 _NOISE_IN_RELIEF = 6.0
@@ -27,7 +26,7 @@ class Thumbnail:
     pixels: Pixels  # float32
     valid: Pixels | None = None  # uint8, 255 on the scene; None if all of it is
     is_8_bit: bool = False
-    is_patterned: bool = False  # its faint detail is the sensor's fixed pattern, so strong edges count for more
+    faint_share: float = 0.5  # of the view: detail counts the less, the further it is below this quantile of contrast
 
     @classmethod
     def of(cls, picture: Pixels, side: int, mask: SceneMask) -> "Thumbnail":
@@ -60,7 +59,7 @@ class Thumbnail:
     @cached_property
     def texture(self) -> Pixels:
         """Detail at an even contrast all over, so that a few hot people do not outweigh the faint ground."""
-        floor = 0.5 * self._contrast_at(_STRONG if self.is_patterned else 0.5)
+        floor = 0.5 * self._contrast_at(self.faint_share)
         return cv2.divide(self._detail, self._contrast + np.float32(floor + 1e-3))
 
     @cached_property

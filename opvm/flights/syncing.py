@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import get_args
 
-from opvm.flights.camera_sync import by_camera_motion, camera_moves, visible_steps
+from opvm.flights.camera_sync import Way, by_camera_motion, camera_moves, visible_steps
 from opvm.flights.footage import Footage
 from opvm.flights.scene_sync import FindMap, by_scene_motion, visible_activity
 from opvm.flights.stacks import Stack
@@ -49,8 +50,8 @@ def find_timing(rgb: Footage, ir: ThermalTrace, guess: Timing, rates: Sequence[f
         return worst_error_s(best) < _GOOD_ENOUGH_S
 
     if camera_moves(ir):
-        for dense in (False, True):
-            steps = visible_steps(rgb, ir, guess, dense=dense)
+        for way in get_args(Way):
+            steps = visible_steps(rgb, ir, guess, way)
             for some in [steps, *steps.unbroken_runs()] if steps else []:
                 if attempt(partial(by_camera_motion, some, ir), [near, whole]):
                     return best

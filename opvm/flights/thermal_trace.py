@@ -67,7 +67,7 @@ class ThermalTrace:
         """False for a frame that the shutter froze, that repeats a slow sensor's last, or that cannot be read."""
         keys = self.footage.keyframes
         is_key = np.isin(np.arange(len(self.footage)), keys[1:][np.diff(keys) > 4])
-        repeats = find_repeats(np.nan_to_num(self.differences, posinf=255), is_key, self.footage.frame_s)
+        repeats = find_repeats(np.nan_to_num(self.differences, posinf=255), is_key, self.footage.times_s)
         return ~repeats & ~np.isnan(self.differences)
 
     @cached_property

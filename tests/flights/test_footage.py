@@ -105,6 +105,7 @@ def test_videos_are_paired_by_name_and_time(clips, expected, why):
     [
         ([5] * 50 + [0.1] * 20 + [30] + [5] * 50, range(50, 70), "a freeze"),
         ([5] * 50 + [0.1] * 10 + [1.5] + [0.1] * 9 + [30] + [5] * 50, range(50, 70), "with a keyframe in it"),
+        ([9] * 40 + [0.1] * 20 + [45, 6, 3] + [1] * 30 + [1.5, 3] + [9] * 30, range(40, 60), "a hover after a freeze"),
         ([5, 0.1, 0.1] * 40, [n for n in range(120) if n % 3], "a slow sensor"),
         ([*np.geomspace(20, 1, 30), *[1] * 40, *np.geomspace(1, 20, 30)], [], "a hover between two fast legs"),
         ([0] * 100, [], "a still scene that the encoder skips"),
@@ -112,4 +113,10 @@ def test_videos_are_paired_by_name_and_time(clips, expected, why):
 )
 def test_repeats_are_told_from_a_quiet_scene(differences, repeats, why):
     is_keyframe = np.arange(len(differences)) == 60
-    assert np.flatnonzero(find_repeats(np.array(differences, float), is_keyframe, 0.04)).tolist() == list(repeats), why
+    found = find_repeats(np.array(differences, float), is_keyframe, 0.04 * np.arange(len(differences)))
+    assert np.flatnonzero(found).tolist() == list(repeats), why
+
+
+def test_dropped_frames_do_not_make_a_hover_end_like_a_freeze():
+    differences, frames = np.array([10.0] * 30 + [1] * 30 + [4] + [10] * 30), np.r_[:60, 63:94]
+    assert not find_repeats(differences, frames == 0, 0.04 * frames).any()
