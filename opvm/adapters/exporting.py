@@ -11,6 +11,7 @@ from opvm.adapters.delivery import Delivery
 from opvm.adapters.destination import filling
 from opvm.adapters.layouts import LAYOUTS
 from opvm.adapters.selection import UNSPLIT, keep_usable, refuse_partly_labelled, select
+from opvm.dataset.offsets import has_outdated_offsets
 from opvm.dataset.reading import Dataset
 from opvm.dataset.writing import writing
 from opvm.errors import OpvmError
@@ -89,4 +90,9 @@ def _held(folder: Path) -> Iterator[Dataset]:
         yield Dataset.open(folder)
         return
     with writing(folder, "export") as writer:
+        if has_outdated_offsets(writer.pairs):
+            from opvm.upkeep.object_offsets import measure_offsets
+
+            measure_offsets(writer)
+            writer.commit()
         yield writer.snapshot()

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ import pandas as pd
 from opvm.adapters.coverage import labelled_classes
 from opvm.arrays import Size
 from opvm.dataset.layout import SPLITS
+from opvm.dataset.offsets import boxes_in
 from opvm.dataset.reading import Dataset
 from opvm.dataset.tables import among
 from opvm.errors import OpvmError
@@ -28,7 +29,7 @@ class Item(NamedTuple):
     rgb: Path
     ir: Path
     size_wh: Size
-    boxes: list[Box]
+    boxes: list[Box]  # as they were drawn, unless one image's were asked for
 
 
 @dataclass
@@ -57,9 +58,10 @@ class Selection:
         self.left_out.update(pd.Series(reason, self.pairs.index)[~wanted].tolist())
         self.pairs = self.pairs[wanted]
 
-    def items(self, split: str | None = None) -> Iterator[Item]:
-        """A pair's boxes are made only when its turn comes."""
-        pairs, boxes, root = self.pairs.fillna({"split": UNSPLIT}), self.boxes, self.dataset.path
+    def items(self, split: str | None = None, *, image: Literal["rgb", "ir"] | None = None) -> Iterator[Item]:
+        """With `image`, the boxes are as they lie in that one. A pair's are made only when its turn comes."""
+        pairs, root = self.pairs.fillna({"split": UNSPLIT}), self.dataset.path
+        boxes = self._boxes_in(image) if image else self.boxes
         rows = boxes.groupby("id").indices
         labels, corners = boxes["label"].to_numpy(object), boxes["corners"].to_numpy(object)
         numbers = boxes[["cx", "cy", "w", "h"]].to_numpy(float)
@@ -72,6 +74,14 @@ class Selection:
                 for label, (cx, cy, w, h), points in zip(labels[own], numbers[own].tolist(), corners[own], strict=True)
             )
             yield Item(pair_id, its_split, root / rgb, root / ir, (width, height), clip_boxes(found).boxes)
+
+    def _boxes_in(self, image: Literal["rgb", "ir"]) -> pd.DataFrame:
+        drawn = self.boxes
+        placed = boxes_in(image, drawn, self.pairs)
+        if moved := int((placed[["cx", "cy"]] != drawn[["cx", "cy"]]).any(axis=1).sum()):
+            name = "visible" if image == "rgb" else "thermal"
+            self.notes.append(f"Boxes moved to where their objects lie in the {name} images: {moved:,}.")
+        return placed
 
 
 def select(dataset: Dataset, sources: Collection[str], classes: Sequence[str]) -> Selection:

@@ -9,23 +9,29 @@ from itertools import count
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
 import pandas as pd
 
+from opvm.annotating.ballots import boxes_by
 from opvm.annotating.batches import SLIP_NAME, Slip, View, file_digest, read_slip
 from opvm.annotating.sharing import share_out, share_reviews
 from opvm.annotating.suggestions import Suggester, write_suggestions
 from opvm.annotating.views import blend, thermal_leads
 from opvm.dataset.derived import label_texts
 from opvm.dataset.disk import write_whole
+from opvm.dataset.offsets import boxes_in
 from opvm.dataset.status import WRITTEN
 from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
 from opvm.errors import OpvmError
 from opvm.imaging.encoding import jpeg
+from opvm.labels.boxes import clip_boxes
 from opvm.labels.class_lists import read_class_list
 from opvm.labels.class_maps import read_class_map
+from opvm.labels.yolo import format_yolo
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting
+from opvm.upkeep.object_offsets import measure_offsets
 from opvm.upkeep.stored import read_stored
 from opvm.yaml_files import to_yaml
 
@@ -70,6 +76,7 @@ def write_batches(
 
     With a `suggester`, only unlabelled pairs go out, and with its boxes.
     """
+    measure_offsets(writer, progress=progress)  # of label files that were edited in place
     names = _names(["reviewer"] if review and annotators is None else annotators)
     _check_options(names, overlap, batch, view, review)
     if output.resolve().is_relative_to(writer.path.resolve()):
@@ -203,7 +210,7 @@ def _write_labels(
         folder / SLIP_NAME, to_yaml(stated | ({"labels": "model-labelled"} if slip.suggested_by else {})).encode()
     )
     pairs = writer.pairs[among(writer.pairs["id"], set(ids) - present)]
-    texts = label_texts(writer.table("boxes"), pairs["id"][pairs["label_origin"].notna()].tolist(), classes)
+    texts = _label_texts(writer, pairs[pairs["label_origin"].notna()], slip.view, classes)
     for pair_id, text in texts.items():
         write_whole(folder / f"{pair_id}.txt", text)
     rows = pairs[["id", "label_digest"]].assign(
@@ -213,6 +220,24 @@ def _write_labels(
     )
     writer.add_rows("handouts", rows)
     return pairs["id"].tolist()
+
+
+def _label_texts(writer: Writer, pairs: pd.DataFrame, view: View, classes: list[str]) -> dict[str, bytes]:
+    """Each box lies where this view shows its object, since a file that comes back changed counts as drawn there."""
+    boxes = writer.table("boxes")
+    texts = label_texts(boxes, pairs["id"].tolist(), classes)
+    measured = pairs[among(pairs["id"], boxes["id"][boxes["offset_x_px"].notna()].unique())]
+
+    def shows_thermal(rgb_path: str) -> bool:
+        return thermal_leads(read_stored(writer.path / rgb_path)) if view == "blend" else view == "thermal"
+
+    is_thermal = np.fromiter(in_parallel(shows_thermal, measured["rgb_path"]), bool)
+    for image in ("rgb", "ir"):
+        shown = measured[is_thermal == (image == "ir")]
+        placed = boxes_by(boxes_in(image, boxes, shown), "id", shown["id"].tolist())
+        class_ids = {name: number for number, name in enumerate(classes)}
+        texts |= {str(id_): format_yolo(clip_boxes(own).boxes, class_ids).encode() for id_, own in placed.items()}
+    return texts
 
 
 def _write_pictures(writer: Writer, ids_by_folder: dict[Path, list[str]], view: View, progress: Progress) -> None:

@@ -37,6 +37,7 @@ from opvm.dataset.writing import EDITED, Writer
 from opvm.errors import OpvmError
 from opvm.labels.class_maps import ClassMap, read_class_map
 from opvm.progress import Progress, silent
+from opvm.upkeep.object_offsets import measure_offsets
 from opvm.upkeep.own_splits import due_a_split
 
 Place = str | os.PathLike[str]
@@ -99,6 +100,9 @@ def merge_labels(
     stored = store_ballots(writer, [*_standing_labels(writer, ids - held), *new], earlier)
     progress("Voting", 0, 1)
     result = tally(writer, ids, quorum=quorum, held=held, changed={ballot.id for ballot in stored.changed})
+    measure_offsets(writer, ids, progress=progress)
+    apart = writer.pairs.query("status == 'review'").dropna(subset="object_issue")
+    apart = apart[among(apart["id"], ids)]
 
     replaced = Counter(ballot.folder for ballot in stored.replaced)
     superseded = held | {pair_id for pair_id, _ in corrected}
@@ -108,7 +112,7 @@ def merge_labels(
         boxes=result.boxes,
         disputes=result.disputes,
         classes=writer.manifest.classes,
-        waiting=result.waiting,
+        waiting=dict(zip(apart["id"], apart["object_issue"], strict=True)) | result.waiting,
         held=sorted({one.id for one in stored.changed if one.id in (held if one.corrects else superseded)}),
         unsplit=int(due_a_split(labelled, writer.manifest, is_asked=True).sum()),
         read=[

@@ -53,7 +53,7 @@ class Merged:
     boxes: int
     disputes: int
     classes: list[str]
-    waiting: dict[str, str]  # the pairs whose labels need a person's look, and why
+    waiting: dict[str, str]  # the pairs whose labels or objects need a person's look, and why
     held: list[str]  # pairs that got a new vote and keep a person's edit or correction
     unsplit: int  # labelled pairs that `opvm split` has yet to put in the lists
     read: list[Read]

@@ -172,6 +172,7 @@ def _record_findings(writer: Writer, counted: pd.DataFrame, waiting: dict[str, s
     pairs["label_issue_since"] = since.where(pairs["label_issue"].notna())
     labelled_on = pairs["id"].map(_labelled_on(writer, counted)).astype(pairs["id"].dtype)
     writer.set_table("pairs", pairs.assign(labelled_on=pairs["labelled_on"].mask(is_counted, labelled_on)))
+    writer.outdate_offsets(set(pairs["id"][is_counted & (labelled_on != pairs["labelled_on"].fillna("rgb"))]))
 
 
 def _labelled_on(writer: Writer, ballots: pd.DataFrame) -> dict[str, str]:

@@ -29,6 +29,7 @@ def with_status(pairs: pd.DataFrame, decisions: Mapping[str, list[Decision]]) ->
     seen = column({pair: max(word.generation for word in words) for pair, words in decisions.items()}, float)
     is_unseen = pairs["label_issue"].notna() & (seen < pairs["label_issue_since"].astype(float))
     is_contradicted = (pairs["verdict"] == "review") & (seen < pairs["registration_issue_since"].astype(float))
+    is_newly_apart = pairs["object_issue"].notna() & (seen < pairs["object_issue_since"].astype(float))
     edited = pairs.loc[
         decided.index[among(decided, [pair for pair, words in decisions.items() if words[0].needs])], ["id", "edits"]
     ]
@@ -41,6 +42,7 @@ def with_status(pairs: pd.DataFrame, decisions: Mapping[str, list[Decision]]) ->
         ((decision == "disputed") & has_images, "review", "reviewers disagree: " + by),
         (is_unseen & has_images, "review", pairs["label_issue"]),
         (is_contradicted & has_images, "review", pairs["registration_issue"]),
+        (is_newly_apart & has_images, "review", pairs["object_issue"]),
         (delay.notna() & has_images, "review", delay),
         ((decision == "accept") & has_images, "kept", "accepted by " + by),
         (pairs["skipped"].notna(), "rejected", pairs["skipped"]),
@@ -50,6 +52,7 @@ def with_status(pairs: pd.DataFrame, decisions: Mapping[str, list[Decision]]) ->
         (pairs["verdict"] == "review", "review", pairs["registration_issue"]),
         (pairs["sync_issue"].notna(), "review", pairs["sync_issue"]),
         (pairs["label_issue"].notna(), "review", pairs["label_issue"]),
+        (pairs["object_issue"].notna(), "review", pairs["object_issue"]),
     ]
     first = np.select([rule[0].to_numpy(bool) for rule in rules], range(len(rules)), len(rules))
     status = pd.Series([*(rule[1] for rule in rules), "kept"], dtype=text).take(first)

@@ -30,9 +30,10 @@ SCHEMAS: dict[str, pa.Schema] = {
             *_columns(_TEXT, "light tags"),
             # What each stage found. The status is derived from these.
             *_columns(_TEXT, "skipped quality_issue duplicate_of registration_issue sync_issue label_issue"),
-            *_columns(_TEXT, "split_issue decision decided_by edits"),
-            *_columns(_TEXT, "labelled_on label_origin label_digest"),
-            *_columns(_WHOLE, "label_issue_since registration_issue_since width height"),
+            *_columns(_TEXT, "object_issue split_issue decision decided_by edits"),
+            *_columns(_TEXT, "labelled_on label_origin label_digest offsets_state"),
+            ("offsets_apply", pa.bool_()),
+            *_columns(_WHOLE, "label_issue_since registration_issue_since object_issue_since width height"),
             *_columns(_TEXT, "rig error_basis rgb_mask ir_mask"),
             *_columns(_NUMBERS, "transform crop rgb_correction misaligned_region"),
             *_columns(_WHOLE, "tie_points rgb_width rgb_height ir_width ir_height ir_file_width ir_file_height"),
@@ -42,7 +43,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             *_columns(_WHOLE, "rgb_frame ir_frame sequence"),
         ]
     ),
-    "boxes": pa.schema(_BOX),
+    "boxes": pa.schema([*_BOX, *_columns(_NUMBER, "offset_x_px offset_y_px")]),
     "ballots": pa.schema(
         [
             ("ballot", _WHOLE),

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from opvm.dataset import derived, layout
+from opvm.dataset import derived, layout, offsets
 from opvm.dataset.disk import PARTIAL_SUFFIX, write_whole
 from opvm.dataset.journal import read_decisions, standing
 from opvm.dataset.locking import locked
@@ -90,6 +90,7 @@ class Writer:
         self._tables = {name: dataset.table(name) for name in self.manifest.tables} | {"pairs": dataset.pairs}
         self._before: dict[str, pd.DataFrame] = {}  # the tables that were set since the last commit, as they were
         self._relabelled: set[str] = set()
+        self._moved: set[str] = set()  # replaced images whose boxes still have their offsets
         self._obsolete: list[str] = []
 
     def table(self, name: str) -> pd.DataFrame:
@@ -134,9 +135,32 @@ class Writer:
         rows = [(pair_id, *box) for pair_id, boxes in labels.items() for box in boxes]
         self.manifest.classes = list(dict.fromkeys([*self.manifest.classes, *(row[1] for row in rows)]))
         table = pd.DataFrame(rows, columns=["id", *Box._fields], dtype=object)
-        self.add_rows("boxes", table, replacing=among(self.table("boxes")["id"], labels))
-        self.update_pairs({pair_id: {"label_origin": origin} for pair_id in labels})
+        changes = {pair_id: {"label_origin": origin} for pair_id in labels}
+        boxes = self.table("boxes")
+        if measured := labels.keys() & self.pairs["id"][self.pairs["offsets_state"].notna()].tolist():
+            earlier = boxes[among(boxes["id"], measured)]
+            table = offsets.with_offsets_of(earlier, table)
+            for pair_id in offsets.pairs_that_differ(earlier, table[among(table["id"], measured)]):
+                changes[pair_id]["offsets_state"] = offsets.BOXES_CHANGED
+        self.add_rows("boxes", table, replacing=among(boxes["id"], labels))
+        self.update_pairs(changes)
         self._relabelled.update(labels)
+
+    def outdate_offsets(self, ids: Collection[str]) -> None:
+        """Empty the offsets of these pairs' boxes, until `measure_offsets` comes to them."""
+        pairs, boxes = self.pairs, self.table("boxes")
+        states = pairs["offsets_state"]
+        if (is_outdated := among(pairs["id"], ids) & states.notna()).any():
+            is_own = among(boxes["id"], ids)
+            self.set_table("boxes", boxes.assign(**{name: boxes[name].mask(is_own) for name in offsets.OFFSETS}))
+            states = states.mask(is_outdated & (states == offsets.MEASURED), offsets.IMAGES_CHANGED)
+            self.set_table("pairs", pairs.assign(offsets_state=states))
+
+    def outdate_moved_offsets(self) -> None:
+        """The same for the pairs whose images were replaced. Every commit does this."""
+        if self._moved:
+            pairs, moved, self._moved = self.pairs, self._moved, set()
+            self.outdate_offsets(set(pairs["id"][among(pairs["rgb_path"], moved) | among(pairs["ir_path"], moved)]))
 
     def replace_image(self, path: str, data: bytes | memoryview) -> None:
         """Give a stored image new content, which takes its place with the next commit. Threads may call this.
@@ -147,6 +171,7 @@ class Writer:
             raise OpvmError(f"{self.path}: {path!r} is no image of this dataset. Restore its tables from a copy.")
         self._stage().add_image(path, data)
         self.replaced.add(path)
+        self._moved.add(path)
 
     def next_image(self, path: str) -> Path:
         """The file with the content that a stored image has after the next commit."""
@@ -166,6 +191,7 @@ class Writer:
         self._obsolete += paths
 
     def commit(self) -> None:
+        self.outdate_moved_offsets()
         texts = derived.label_texts(self.table("boxes"), self._relabelled, self.manifest.classes)
         known = self._label_digests()
         stale = {

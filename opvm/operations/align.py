@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
 
 def register_dataset(dataset: str | os.PathLike[str], *, fix: bool = False, progress: Progress = silent) -> Alignment:
-    """Register each stored pair, and record an import's offset as its error. Only `fix` moves pixels.
+    """Register each stored pair, and record an import's offset as its error, and measure each box's offset.
 
-    It moves the image that the labels were not drawn on, and only where the measurement passes.
+    Only `fix` moves pixels: those of the image that the labels were not drawn on, and only where the measurement
+    passes. It also lets exports move an import's boxes by their offsets.
     """
 
     def work(writer: "Writer") -> tuple[Alignment, Alignment]:

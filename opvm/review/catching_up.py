@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from opvm.dataset.journal import EDITS, Decision, Edit, edits_in, not_undone, read_decisions
+from opvm.dataset.offsets import has_outdated_offsets
 from opvm.dataset.reading import Dataset
 from opvm.dataset.writing import Writer, writing
 from opvm.errors import OpvmError
@@ -31,6 +32,9 @@ def catch_up_within(writer: Writer) -> None:
     # One change to a pair at a time, since the next starts from the images that this one leaves.
     while behind := pairs_behind(writer.pairs, history := not_undone(read_decisions(writer.path))):
         _advance(writer, behind, history)
+        writer.commit()
+    if has_outdated_offsets(writer.pairs):
+        _measure_objects(writer, ())
         writer.commit()
     if lack_a_split(writer.pairs):
         from opvm.upkeep.splitting import split_pairs
@@ -71,6 +75,13 @@ def _advance(writer: Writer, ids: Sequence[str], history: History) -> None:
             "edits": EDITS.dump_json(edits, exclude_defaults=True).decode() if edits else None
         }
     writer.update_pairs(changes)
+    _measure_objects(writer, ids)
+
+
+def _measure_objects(writer: Writer, ids: Sequence[str]) -> None:
+    from opvm.upkeep.object_offsets import measure_offsets
+
+    measure_offsets(writer, ids)
 
 
 def _carry_out(writer: Writer, data: Dataset, pair: Row, decision: Decision, pinned: "Pinned") -> tuple[Row, Edit]:

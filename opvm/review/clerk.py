@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from opvm.dataset import derived
 from opvm.dataset.locking import DatasetBusyError, locked
+from opvm.dataset.offsets import has_outdated_offsets
 from opvm.errors import OpvmError
 from opvm.review.catching_up import catch_up, lack_a_split, pairs_behind
 from opvm.review.desk import Desk
@@ -63,7 +64,7 @@ class Clerk:
                 with self._desk.current() as desk:
                     pairs, classes, made = desk.pairs(), desk.data.classes, dict(desk.made)
                 derived.write_lists(path, pairs, classes)
-            if pairs_behind(pairs, made) or lack_a_split(pairs):
+            if pairs_behind(pairs, made) or lack_a_split(pairs) or has_outdated_offsets(pairs):
                 catch_up(path)
         except DatasetBusyError:
             self.trouble = "Another command is changing the dataset. Your decisions are saved, and follow when it ends."

@@ -17,6 +17,7 @@ from opvm.parallel import in_parallel
 from opvm.registration.overlays import edges
 from opvm.review import charts
 from opvm.review.pictures import read_small
+from opvm.upkeep.object_offsets import offset_lengths, summarise_offsets
 
 _Row = dict[str, Any]
 _EXAMPLES, _EXAMPLE_WIDTH = 3, 280
@@ -42,6 +43,9 @@ def figures_of(data: Dataset, *, coordinates: bool) -> _Row:
         "errors": charts.histogram(written["error_px"].to_numpy(float), reaching=1.2 * (limit or 0)),
         "output_errors": charts.histogram(written["error_output_px"].to_numpy(float)),
         "limit": limit,
+        "unmeasured": int(written["error_px"].isna().sum()),
+        "objects": summarise_offsets(pairs, data.boxes),
+        "object_offsets": charts.histogram(offset_lengths(pairs, data.boxes)),
         "examples": _examples(data, written.dropna(subset="error_px").sort_values("error_px")["id"].tolist()),
         "recordings": [
             {"source": name} | recording

@@ -85,6 +85,8 @@ def _findings(data: Dataset, decision: Decision, measured: Measured | None, enla
         "error_px": error / enlargement,
         "error_output_px": error,
         "tie_points": len(measured.ties) if measured else 0,
+        "error_basis": "tie points" if measured else "assumed",
+        "misaligned_region": None,
     }
     return errors | {"verdict": "review" if issue else "pass", "registration_issue": issue}
 

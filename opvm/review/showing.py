@@ -5,10 +5,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, cast
 
+import pandas as pd
+
 from opvm.annotating.ballots import boxes_by
 from opvm.arrays import Pixels
 from opvm.dataset.journal import Affine, Placement, edits_in
 from opvm.dataset.layout import stored_file
+from opvm.dataset.offsets import OFFSETS
 from opvm.dataset.reading import Dataset
 from opvm.errors import OpvmError
 from opvm.review.desk import Desk
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 Layer = Literal["rgb", "ir", "edges", "tile-visible", "tile-thermal", "tile-edges"]
 _SHOWN = (
     "id", "name", "source", "split", "verdict", "error_px", "error_output_px", "tie_points", "light", "height_m",
-    "rgb_time_s", "rgb_frame", "width", "height", "duplicate_of", "label_digest", "label_issue",
+    "rgb_time_s", "rgb_frame", "width", "height", "duplicate_of", "label_digest", "label_issue", "error_basis",
 )  # fmt: skip
 # A dropped pair stays where it was first shown, though a neighbour that is mended meanwhile would suggest otherwise.
 _PLACEMENTS: dict[tuple[Path, str], Placement] = {}
@@ -60,18 +63,33 @@ def detail(desk: Desk, pair_id: str, reviewer: str, *, blind: bool) -> Row:
     waiting = waiting_edits(pair, desk.made.get(pair_id, ()))
     mend = next((one.mend for one in waiting if one.mend), None)
     choice = next((one.choice for one in waiting if one.choice), None)
-    boxes = boxes_by(data.boxes[data.boxes["id"] == pair_id], "id", [pair_id])[pair_id]
+    own = data.boxes[data.boxes["id"] == pair_id]
+    boxes = boxes_by(own, "id", [pair_id])[pair_id]
     found = summary(desk, pair, reviewer, blind=blind) | {
         "boxes": choice.boxes if choice else boxes,
         "problem": "".join(edit.problem for edit in edits_in(pair["edits"])[-1:]),
         "waiting": mend and {"matrix": mend.matrix, "pinned": pinned_in(data, pair_id)},
         "dispute": None,
+        "misaligned_region": None if mend or pair["misaligned_region"] is None else list(pair["misaligned_region"]),
+        "objects_apart": _objects_apart(pair, own) if pair["object_issue"] and not mend else [],
     }
     if pair["label_issue"] and not choice:
         from opvm.review.choosing import dispute_of
 
         found["dispute"] = dispute_of(data, pair)
     return found
+
+
+def _objects_apart(pair: Row, boxes: pd.DataFrame) -> list[Row]:
+    """The boxes that sent the pair to review, as they were drawn, each with its offset."""
+    from opvm.upkeep.object_offsets import far_boxes
+
+    far = boxes[far_boxes(pair, boxes[["cx", "cy", "w", "h"]].to_numpy(float), boxes[OFFSETS].to_numpy(float))]
+    drawn = boxes_by(far, "id", [pair["id"]])[pair["id"]]
+    return [
+        {"box": box, "offset_px": offset, "drawn_on": pair["labelled_on"] or "rgb"}
+        for box, offset in zip(drawn, far[OFFSETS].to_numpy(float).tolist(), strict=True)
+    ]
 
 
 def with_originals(data: Dataset, found: Row) -> Row:

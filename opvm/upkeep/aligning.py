@@ -18,12 +18,14 @@ from opvm.errors import BadFileError, OpvmError
 from opvm.imaging.stills import read_visible
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting, silent
+from opvm.registration.framing import Framing
 from opvm.registration.rig import Rig, lent_rig
 from opvm.registration.surveying import Attempt, Measurement, Measurer, Shot, measurer_of
 from opvm.registration.transform import Transform, centre_of
-from opvm.registration.verdicts import ERROR_LIMIT_PX, Registration, register_with
+from opvm.registration.verdicts import ERROR_LIMIT_PX, MISALIGNED, Registration, register_with
 from opvm.registration.views import Views
 from opvm.upkeep.moving import move_image, pinned_images
+from opvm.upkeep.object_offsets import measure_offsets, summarise_offsets
 from opvm.upkeep.outcomes import Alignment, PairAlignment
 from opvm.upkeep.pictures import enlargement_of, in_shooting_order
 from opvm.upkeep.stored import stored_digest
@@ -42,6 +44,7 @@ def align_pairs(writer: Writer, fix: bool, progress: Progress) -> tuple[Alignmen
     pinned, contents = pinned_images(writer), _contents(writer, stored, progress)
     # Measuring what was just mended would move some pictures again, by no more than its own noise.
     if mended := _mends(writer, contents if fix else None, pinned).get(_MENDED):
+        _measure_objects(writer, stored, fix, progress)
         return (_summary(writer, mended),) * 2
     shots = [Shot(partial(_views, writer.path, pair), pair["source"], _as_stored) for pair in stored]
     limits = [ERROR_LIMIT_PX * enlargement_of(pair) for pair in stored]
@@ -51,11 +54,20 @@ def align_pairs(writer: Writer, fix: bool, progress: Progress) -> tuple[Alignmen
     work = in_parallel(lambda two: settle(*two), zip(stored, results, strict=True))
     settled = list(counting(work, "Mending" if fix else "Recording", len(stored), progress))
     writer.update_pairs({pair.id: change for pair, change in settled if change})
+    _measure_objects(writer, stored, fix, progress)
     pairs = [pair for pair, _ in settled]
     after = [_as_mended(pair) if pair.fixed else pair for pair in pairs]
     if any(pair.fixed for pair in pairs):
         _mends(writer, _contents(writer, _kept(writer), silent), pinned).put(_MENDED, after)
     return _summary(writer, pairs), _summary(writer, after)
+
+
+def _measure_objects(writer: Writer, stored: Sequence[Row], fix: bool, progress: Progress) -> None:
+    ids = [pair["id"] for pair in stored]
+    measure_offsets(writer, ids, notes=writer.notebook.lasting_notes("objects"), progress=progress)
+    if fix:
+        imported = [pair["id"] for pair in stored if pair["label_origin"] == "imported"]
+        writer.update_pairs({pair_id: {"offsets_apply": True} for pair_id in imported})
 
 
 def _kept(writer: Writer) -> Sequence[Row]:
@@ -91,7 +103,8 @@ def _summary(writer: Writer, pairs: list[PairAlignment]) -> Alignment:
     offsets = pd.Series([pair.offset_px for pair in pairs], dtype=float).dropna()
     over = sum(pair.offset_thermal_px >= ERROR_LIMIT_PX for pair in pairs)
     median, p95 = float(offsets.median()), float(offsets.quantile(0.95))
-    return Alignment(writer.path, len(offsets), median, p95, over, sum(pair.fixed for pair in pairs), pairs)
+    fixed, objects = sum(pair.fixed for pair in pairs), summarise_offsets(writer.pairs, writer.table("boxes"))
+    return Alignment(writer.path, len(offsets), median, p95, over, fixed, pairs, objects)
 
 
 def _views(folder: Path, pair: Row) -> Views | None:
@@ -114,7 +127,7 @@ def _settled(
     writer: Writer, pinned: Mapping[str, Any], fix: bool, pair: Row, result: Registration
 ) -> tuple[PairAlignment, dict[str, Any]]:
     transform, enlargement = result.transform, enlargement_of(pair)
-    is_sure = result.verdict == "pass"
+    is_sure = result.verdict == "pass" and not result.misaligned
     if transform is None or result.verdict == "reject" or not (is_sure or result.tie_points):
         return PairAlignment(pair["id"], pair["source"], np.nan, np.nan, np.nan, False, False, result.reason), {}
     offset = transform.distance_to(_identity(transform.ir_size_wh, transform.rgb_size_wh))
@@ -123,10 +136,28 @@ def _settled(
         moved = move_image(writer, pair, transform, pinned.get(pair["id"]))
         note = "" if moved else "its boxes were drawn on both images, so neither may move"
     change = moved or {}
-    if moved or (is_sure and pd.isna(pair["verdict"])):
+    is_first_measurement = bool(pd.isna(pair["error_px"])) and result.tie_points > 0
+    if moved or (is_sure and (pd.isna(pair["verdict"]) or is_first_measurement)):
         error = result.error_px if moved else max(offset, result.error_px)
         change |= {"error_px": error / enlargement, "error_output_px": error, "tie_points": result.tie_points}
+        change["error_basis"] = "tie points" if result.tie_points else "rig"
+    if result.misaligned:
+        change |= _misaligned(writer, pair, result.misaligned, transform.ir_size_wh)
+    elif moved or (is_sure and result.tie_points and pd.isna(pair["verdict"])):
+        change["misaligned_region"] = None
     if moved and pd.notna(pair["verdict"]):
         change |= {"verdict": "pass", "registration_issue": None}
     errors = offset / enlargement, result.error_px / enlargement
     return PairAlignment(pair["id"], pair["source"], offset, *errors, is_sure, bool(moved), note), change
+
+
+def _misaligned(
+    writer: Writer, pair: Row, ir_xyxy: tuple[float, float, float, float], size_wh: tuple[int, int]
+) -> dict[str, Any]:
+    """A built pair that had passed goes to review. An import has no verdict, and `opvm check` counts it."""
+    region = Framing(_identity(size_wh, size_wh), 0j, 1.0, size_wh).region_of(ir_xyxy)
+    change: dict[str, Any] = {"misaligned_region": region}
+    if pair["verdict"] == "pass":
+        since = writer.manifest.generation + 1
+        change |= {"verdict": "review", "registration_issue": MISALIGNED, "registration_issue_since": since}
+    return change

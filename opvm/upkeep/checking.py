@@ -21,6 +21,8 @@ from opvm.labels.boxes import clip_boxes
 from opvm.labels.yolo import read_yolo
 from opvm.progress import Progress, silent
 from opvm.upkeep.ground import places_of
+from opvm.upkeep.object_offsets import summarise_offsets
+from opvm.upkeep.outcomes import ObjectOffsets
 from opvm.upkeep.own_splits import due_a_split
 from opvm.upkeep.pictures import in_shooting_order
 from opvm.upkeep.stored import RESTORE
@@ -46,6 +48,8 @@ class Checked:
     notes: list[str]  # worth knowing, and no fault
     pairs: dict[str, int]  # kept, by split
     boxes: dict[str, dict[str, int]]  # by split and class
+    objects: ObjectOffsets
+    error_not_measured: int  # kept pairs
 
 
 def check(dataset: str | os.PathLike[str], *, progress: Progress = silent) -> Checked:
@@ -64,7 +68,8 @@ def check(dataset: str | os.PathLike[str], *, progress: Progress = silent) -> Ch
     faults += [*_of_classes(data, written), *_of_errors(data, kept), *_of_lists(data, kept)]
     faults += _of_ground(data, stored[~stored["id"].isin(broken)], progress)
     counts = pairs_by_split(kept), tally(kept, data.boxes, data.classes)
-    return Checked(not faults, [fault._asdict() for fault in faults], list(_notes(data, kept)), *counts)
+    alignment = summarise_offsets(data.pairs, data.boxes), int(kept["error_px"].isna().sum())
+    return Checked(not faults, [fault._asdict() for fault in faults], list(_notes(data, kept)), *counts, *alignment)
 
 
 def _of_files(data: Dataset, pair: dict[Any, Any]) -> Iterator[Fault]:
@@ -162,6 +167,9 @@ def _notes(data: Dataset, kept: pd.DataFrame) -> Iterator[str]:
     is_due = due_a_split(kept, data.manifest, is_asked=True)
     waiting = {
         "In review (`opvm review`)": (data.pairs["status"] == "review").sum(),
+        "Kept, with part of the view not aligned (`opvm review`)": (
+            kept["misaligned_region"].notna() & kept["decision"].isna()
+        ).sum(),
         "Not labelled yet (`opvm export --to labelimg`)": (~is_labelled).sum(),
         "Labelled, but in no split (`opvm split`)": (is_labelled & is_due).sum(),
         "Left out by an official split (`opvm split --reshuffle`)": (kept["split"].isna() & ~is_due).sum(),

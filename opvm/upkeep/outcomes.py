@@ -35,6 +35,28 @@ class PairAlignment:
 
 
 @dataclass(frozen=True)
+class ObjectOffsets:
+    """How far labelled objects lie apart between the two images, in their pairs' pixels."""
+
+    boxes: int  # of the pairs that are kept or in review
+    measured: int
+    median_px: float | None
+    p95_px: float | None
+    max_px: float | None
+    over_2_px: int
+    pairs_in_review: int  # that have an object too far apart
+
+    def describe(self) -> str:
+        covered = f"Objects: {self.measured:,} of {self.boxes:,} boxes have a measured offset between the two images"
+        if not self.measured:
+            return f"{covered}."
+        return (
+            f"{covered}: median {self.median_px:.2f} px, 95th percentile {self.p95_px:.2f}, largest {self.max_px:.1f}; "
+            f"{self.over_2_px:,} over 2 px. Pairs in review for an object that lies apart: {self.pairs_in_review:,}."
+        )
+
+
+@dataclass(frozen=True)
 class Alignment:
     dataset: Path
     measured: int
@@ -43,3 +65,4 @@ class Alignment:
     over_limit: int  # 2 thermal pixels
     fixed: int
     pairs: list[PairAlignment]
+    objects: ObjectOffsets  # after any fix

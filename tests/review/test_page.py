@@ -11,7 +11,9 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import opvm
+from opvm.dataset.writing import writing
 from tests.datasets import make_dataset
+from tests.objects import write_source
 from tests.review.flights import (
     DISPUTED,
     DUPLICATE,
@@ -253,3 +255,37 @@ def test_a_filtered_contact_sheet_is_accepted_at_once_and_undone_at_once(tmp_pat
     assert opvm.Dataset.open(dataset).pairs["decision"].dropna().tolist() == ["reject", "accept", "accept", "accept"]
     press(page, "u")
     expect(page.locator(".tile[data-own]")).to_have_count(1)
+
+
+def test_an_object_apart_and_a_region_are_drawn_until_a_mend_and_again_after_its_undo(tmp_path, serve, visit):
+    dataset = tmp_path / "set"
+    opvm.import_dataset("folder", write_source(tmp_path / "source", {"a": [(0, 8)] * 3}), dataset, labelled_on="rgb")
+    opvm.register_dataset(dataset)
+    pair_id = opvm.Dataset.open(dataset).pairs["id"][0]
+    with writing(dataset, "test") as writer:
+        unmeasured = {"error_px": None, "error_output_px": None, "error_basis": "assumed"}
+        writer.update_pairs({pair_id: unmeasured | {"misaligned_region": [0.6, 0.6, 0.9, 0.9]}})
+        writer.commit()
+    page = visit(serve(dataset)[1])
+    showing(page, pair_id)
+    expect(page.locator("#facts")).to_contain_text("Not measured")
+    expect(page.locator("#facts")).to_contain_text(re.compile(r"car: (7\.[5-9]|8\.[0-5]) px"))
+    stage, pane = np.asarray(Image.open(io.BytesIO(page.locator("#stage").screenshot())), int), panes(page)[0]
+    is_red = abs(stage[..., :3] - (255, 107, 98)).max(2) < 30
+    for x, y in ((80, 74), (80, 82), (300, 288)):  # the car's lower side in each image, and the region's
+        left, top = round(pane["left"] + x * pane["scale"]), round(pane["top"] + y * pane["scale"])
+        assert is_red[top - 2 : top + 3, left - 10 : left + 10].any()
+
+    def stored():
+        data = opvm.Dataset.open(dataset)
+        return data.pair(pair_id), data.boxes["offset_y_px"].tolist()
+
+    start_mending(page)
+    press(page, *["ArrowUp"] * 8, "Enter")
+    eventually(lambda: stored()[0]["status"] == "kept")
+    assert stored()[1] == pytest.approx([0] * 3, abs=0.5)
+    assert (stored()[0]["misaligned_region"], stored()[0]["error_basis"]) == (None, "tie points")
+    press(page, "u")
+    eventually(lambda: stored()[0]["misaligned_region"] is not None)
+    assert stored()[1] == pytest.approx([8] * 3, abs=0.5)
+    assert stored()[0]["status"] == "review"

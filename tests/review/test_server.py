@@ -17,6 +17,7 @@ from opvm.review.corrections import measure
 from opvm.review.queues import Team
 from opvm.review.server import serve
 from tests.datasets import make_dataset
+from tests.objects import CARS, label_text, write_source
 from tests.review.flights import CAR, DISPUTED, DUPLICATE, GOOD, NEXT, SHIFT, SHIFTED, eventually, label, true_error
 
 BACK = [1, 0, -SHIFT[0], 0, 1, -SHIFT[1]]
@@ -123,6 +124,22 @@ def test_restoring_names_the_original_to_bring_back_and_can_be_undone(flight, tm
     catch_up(flight.path)
     assert flight.pair(DUPLICATE)["status"] == "duplicate"
     assert files_of(flight.path, "images", "infrared", "radiometric", "previews") == before
+
+
+def test_a_chosen_box_is_measured_and_its_pair_comes_back_if_it_lies_apart(tmp_path):
+    dataset, source = tmp_path / "set", write_source(tmp_path / "source", {"a": [(14, 0), (0, 0), (0, 0)]})
+    import_dataset("folder", source, dataset, with_labels=False)
+    label(dataset, tmp_path, {"ana": {"a": label_text(CARS)}, "ben": {"a": label_text(CARS[1:])}})
+    page, pair_id = Page(dataset), opvm.Dataset.open(dataset).pairs["id"][0]
+    seen = page.ask("pair", id=pair_id)
+    assert seen["objects_apart"] == []
+    page.decide(seen, choice={"seen": seen["label_digest"], "boxes": seen["dispute"]["annotators"][0]["boxes"]})
+    catch_up(dataset)
+    seen = page.ask("pair", id=pair_id)
+    assert (seen["status"], seen["own"]) == ("review", None)
+    assert [found["offset_px"] for found in seen["objects_apart"]] == [pytest.approx([14, 0], abs=0.5)]
+    page.decide(seen)
+    assert page.ask("pair", id=pair_id)["status"] == "kept"
 
 
 def test_a_choice_of_boxes_outlasts_a_new_vote_and_can_be_undone(flight):

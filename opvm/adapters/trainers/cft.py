@@ -13,12 +13,13 @@ def write(selection: Selection, delivery: Delivery) -> None:
     class_ids = selection.class_ids
 
     def one(item: Item) -> None:
-        text = label_text(item, class_ids)
         for spectrum, path in (("rgb", item.rgb), ("ir", item.ir)):
             delivery.place(f"{spectrum}/images/{item.split}/{item.id}", delivery.image(path))
-            delivery.write(f"{spectrum}/labels/{item.split}/{item.id}.txt", text)
 
     delivery.each(one, selection.items())
+    for spectrum in ("rgb", "ir"):
+        for item in selection.items(image=spectrum):
+            delivery.write(f"{spectrum}/labels/{item.split}/{item.id}.txt", label_text(item, class_ids))
     write_data_yaml(selection, delivery, {"rgb": "rgb/images", "ir": "ir/images"})
 
 

@@ -21,7 +21,7 @@ def write(
         delivery.place(f"images/{item.split}/{item.id}", image)
         delivery.write(f"labels/{item.split}/{item.id}.txt", label_text(item, class_ids, oriented=oriented))
 
-    delivery.each(one, selection.items())
+    delivery.each(one, selection.items(image=None if view == "both" else view))
     folders = {role: f"images/{split}" for role, split in roles(selection).items()}
     channels = {"channels": 4} if view == "both" else {}
     delivery.write("data.yaml", to_yaml({**folders, **channels, "names": dict(enumerate(selection.classes))}))

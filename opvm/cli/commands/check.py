@@ -20,6 +20,10 @@ def command(dataset: Path, as_json: bool) -> None:
     for fault in result.faults:
         by_kind[fault["kind"]].append(fault["message"])
     lines = [*table_lines(result.pairs, result.boxes), *result.notes]
+    if result.error_not_measured:
+        lines.append(f"Alignment error not measured: {counted(result.error_not_measured, 'kept pair')}.")
+    if result.objects.boxes:
+        lines.append(result.objects.describe())
     for kind, messages in by_kind.items():
         lines += [f"{kind.capitalize()}: {len(messages):,}", *first_few(messages)]
     lines.append("No faults." if result.ok else f"Found {counted(len(result.faults), 'fault')}.")

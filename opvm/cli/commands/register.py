@@ -71,6 +71,8 @@ def _describe_dataset(result: "Alignment", fix: bool) -> Iterator[str]:
             f"(95th percentile {result.p95_offset_px:.2f}); in {result.over_limit:,} by 2 thermal px or more."
         )
     yield from first_few(f"{n:,}: {note}" for note, n in Counter(p.note for p in result.pairs if p.note).most_common())
+    if result.objects.boxes:
+        yield result.objects.describe()
     if fix:
         yield f"Mended {counted(result.fixed, 'pair')}."
     elif result.over_limit:

@@ -5,6 +5,7 @@ import { brightened, coloured } from "./pictures.js";
 import { state } from "./state.js";
 
 const SQUARES_ACROSS = 8;
+const CAPTION_BOTTOM = 42;
 export const RESIDUAL_GAIN = 5;
 
 export const toScreen = (pane, [x, y]) => [pane.left + (x + 0.5) * pane.scale, pane.top + (y + 0.5) * pane.scale];
@@ -72,7 +73,7 @@ function paintPictures(context, pane, swipe) {
   }
 }
 
-function paintBox(context, pane, { box: [, cx, cy, w, h, corners], colour, text, dashed, thin }) {
+function paintBox(context, pane, { box: [, cx, cy, w, h, corners], colour, text, dashed, thin, textInside }) {
   const outline = corners ?? [cx - w / 2, cy - h / 2, cx + w / 2, cy - h / 2, cx + w / 2, cy + h / 2, cx - w / 2, cy + h / 2];
   const at = (x, y) => toScreen(pane, [x * pane.pair.width - 0.5, y * pane.pair.height - 0.5]);
   context.beginPath();
@@ -80,7 +81,7 @@ function paintBox(context, pane, { box: [, cx, cy, w, h, corners], colour, text,
   context.closePath();
   stroke(context, colour, thin ? 1 : 2, dashed);
   const [x, y] = at(cx - w / 2, cy - h / 2);
-  if (text) label(context, text, x - 1, y - 17, colour, 11, 2);
+  if (text) label(context, text, textInside ? x + 4 : x - 1, textInside ? Math.max(y + 4, CAPTION_BOTTOM) : y - 17, colour, textInside ? 13 : 11, 2);
 }
 
 function paintTies(context, pane) {

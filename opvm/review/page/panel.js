@@ -10,6 +10,8 @@ import { state } from "./state.js";
 
 export const STATUS_NAMES = { kept: "Kept", review: "In review", rejected: "Rejected", duplicate: "Duplicate", low_quality: "Low quality" };
 
+const ERROR_BASES = { "tie points": "From its own tie points.", rig: "From its rig's other frames.", "dark frames": "From the flight's dark frames." };
+
 const section = (...children) => element("section", {}, ...children);
 const soft = (text) => element("p", { class: "soft" }, text);
 const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}`;
@@ -17,6 +19,17 @@ const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}`;
 function errorFigures(title, thermal, output) {
   const figure = (value, unit) => element("div", {}, element("b", { class: thermal >= 2 ? "review" : null }, value?.toFixed(2) ?? "–"), element("small", {}, unit));
   return [element("h3", {}, title), element("div", { class: "figures" }, figure(thermal, "thermal px"), figure(output, "output px"))];
+}
+
+function errorSection({ error_px, error_output_px, error_basis, stored }) {
+  if (error_px != null) return section(errorFigures("Estimated error", error_px, error_output_px), error_basis && soft(ERROR_BASES[error_basis]));
+  return stored && section(element("h3", {}, "Estimated error"), element("p", {}, "Not measured"));
+}
+
+function objectsSection({ objects_apart }) {
+  const line = ({ box, offset_px }) => element("p", {}, `${box[0]}: ${Math.hypot(...offset_px).toFixed(1)} px`);
+  const key = objects_apart[0].drawn_on === "both" ? "Outlined in red. Flip to see them jump." : "Solid red in the visible image, dashed in the thermal one.";
+  return section(element("h3", {}, "Objects that lie apart"), objects_apart.map(line), soft(key));
 }
 
 function measuredSection() {
@@ -67,7 +80,8 @@ export function facts() {
     section(title, pair.reason && soft(sentence(pair.reason))),
     warnings.map((text) => text && element("p", { class: "warning" }, text)),
     state.choice && disputeSections(),
-    pair.error_px != null && !pair.waiting && section(errorFigures("Estimated error", pair.error_px, pair.error_output_px)),
+    pair.objects_apart?.length && objectsSection(pair),
+    !pair.waiting && errorSection(pair),
     state.ties && state.shown?.pictures.rgb && measuredSection(),
     pair.words.length && section(element("h3", {}, pair.disputed ? "Your decision settles this" : "Decisions"), pair.words.map(word)),
     circumstances(pair),

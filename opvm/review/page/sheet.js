@@ -11,7 +11,8 @@ let images = new Map(); // kept across decisions, so that the sheet does not fli
 
 function tile(pair, place, image) {
   const said = pair.own ? `${pair.own === "accept" ? "✓" : "✕"} Yours` : pair.label_issue && pair.status === "review" ? "Labels" : STATUS_NAMES[pair.status];
-  const caption = [element("span", {}, pair.error_px == null ? titleOf(pair) : `${pair.error_px.toFixed(2)} px`), element("span", { class: pair.status }, said)];
+  const unmeasured = pair.stored && pair.verdict ? "not measured" : titleOf(pair);
+  const caption = [element("span", {}, pair.error_px == null ? unmeasured : `${pair.error_px.toFixed(2)} px`), element("span", { class: pair.status }, said)];
   const attributes = { class: "tile", title: pair.id, "data-own": pair.own, onclick: () => goTo(place), ondblclick: toggleSheet };
   return element("div", attributes, image, element("div", {}, caption));
 }
