@@ -186,10 +186,11 @@ def _correlation(
 ) -> _Surface:
     """Weights fall to zero at the patch's edge, and the lower `taper` is, the sooner."""
     across, down = _weights(patch.width, taper), _weights(patch.height, taper)
-    weights, template = np.outer(down, across), patch.of(source)
+    weights: Pixels = np.outer(down, across)
+    template = patch.of(source)
     window = patch.moved(start).grown(reach).of(target)
     template -= (weights * template).sum() / weights.sum()
-    sums = cv2.matchTemplate(as_channels(window), as_channels(weights * template), cv2.TM_CCORR)
+    sums = cv2.matchTemplate(as_channels(window), as_channels(template * weights), cv2.TM_CCORR)
     energy: Pixels = cv2.sepFilter2D(abs(window) ** 2, -1, across, down, anchor=(0, 0))[: len(sums), : len(sums)]
     # A place that is nearly blank would otherwise match on its few pixels.
     energy = np.maximum(energy, 0.3 * energy.mean()) * (weights * abs(template) ** 2).sum()

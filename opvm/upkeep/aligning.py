@@ -19,10 +19,11 @@ from opvm.imaging.stills import read_visible
 from opvm.parallel import in_parallel
 from opvm.progress import Progress, counting, silent
 from opvm.registration.framing import Framing
+from opvm.registration.results import ERROR_LIMIT_PX, Registration
 from opvm.registration.rig import Rig, lent_rig
 from opvm.registration.surveying import Attempt, Measurement, Measurer, Shot, measurer_of
 from opvm.registration.transform import Transform, centre_of
-from opvm.registration.verdicts import ERROR_LIMIT_PX, MISALIGNED, Registration, register_with
+from opvm.registration.verdicts import MISALIGNED, register_with
 from opvm.registration.views import Views
 from opvm.upkeep.moving import move_image, pinned_images
 from opvm.upkeep.object_offsets import measure_offsets, summarise_offsets
@@ -127,7 +128,7 @@ def _settled(
     writer: Writer, pinned: Mapping[str, Any], fix: bool, pair: Row, result: Registration
 ) -> tuple[PairAlignment, dict[str, Any]]:
     transform, enlargement = result.transform, enlargement_of(pair)
-    is_sure = result.verdict == "pass" and not result.misaligned
+    is_sure = result.verdict == "pass" and result.error_basis != "assumed" and not result.misaligned
     if transform is None or result.verdict == "reject" or not (is_sure or result.tie_points):
         return PairAlignment(pair["id"], pair["source"], np.nan, np.nan, np.nan, False, False, result.reason), {}
     offset = transform.distance_to(_identity(transform.ir_size_wh, transform.rgb_size_wh))
@@ -140,7 +141,7 @@ def _settled(
     if moved or (is_sure and (pd.isna(pair["verdict"]) or is_first_measurement)):
         error = result.error_px if moved else max(offset, result.error_px)
         change |= {"error_px": error / enlargement, "error_output_px": error, "tie_points": result.tie_points}
-        change["error_basis"] = "tie points" if result.tie_points else "rig"
+        change["error_basis"] = result.error_basis
     if result.misaligned:
         change |= _misaligned(writer, pair, result.misaligned, transform.ir_size_wh)
     elif moved or (is_sure and result.tie_points and pd.isna(pair["verdict"])):

@@ -1,7 +1,7 @@
 """Measure a dataset's boxes' offsets between the spectra, and send to review the pairs whose objects are far apart."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -88,10 +88,8 @@ def summarise_offsets(pairs: pd.DataFrame, boxes: pd.DataFrame) -> ObjectOffsets
 
 def _offsets(writer: Writer, notes: Notes, pair: Row, shapes: Floats) -> Floats:
     paths = [writer.next_image(pair[column]) for column in ("rgb_path", "ir_path")]
-    drawn_on, enlargement = (
-        pair["labelled_on"] if pair["labelled_on"] in ("ir", "both") else "rgb",
-        enlargement_of(pair),
-    )
+    drawn_on: Literal["rgb", "ir", "both"] = "rgb" if pd.isna(pair["labelled_on"]) else pair["labelled_on"]
+    enlargement = enlargement_of(pair)
 
     def measure() -> Floats:
         try:
