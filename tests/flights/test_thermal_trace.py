@@ -4,9 +4,10 @@ import pytest
 
 from opvm.flights.thermal_trace import trace
 from opvm.flights.video import Video
-from opvm.simulation import Leg, Zoom, write_video_card
+from opvm.imaging.scene_mask import Graphic, SceneMask
+from opvm.simulation import Leg, Overlay, Zoom, write_video_card
 from tests.flights.filming import SIZE_WH, eased, frames, ground, ramp, traced
-from tests.flying import small_aircraft
+from tests.flying import small_aircraft, write_video
 
 
 def swaying(time_s):
@@ -115,3 +116,13 @@ def test_a_sensors_fixed_pattern_on_plain_ground_does_not_hold_the_camera_still(
     images = frames(4, scene=scene, place=lambda t: swaying(t) / 4)
     times_s, places, _ = traced(tmp_path, [cv2.convertScaleAbs(image + pattern) for image in images]).path()
     assert abs(places[:, :2] @ [1, 1j] * SIZE_WH[0] + (swaying(times_s) - swaying(0)) / 4).max() < 2
+
+
+def test_changing_text_is_no_activity(tmp_path):
+    overlay, still = Overlay(changing_text=True), frames(2, place=lambda _: 0)
+    readouts = [(f"{number * 137:05d}",) * 3 for number in range(len(still))]
+    video = Video(write_video(tmp_path / "text.mp4", list(map(overlay.on, still, readouts))))
+    assert trace(video, lambda *_: None).is_lively(1, 0.5)
+    text = np.any([overlay.covered(SIZE_WH, readout) for readout in readouts], axis=0)
+    video.mask = SceneMask(SIZE_WH, (0, 0, *SIZE_WH), text * np.uint8(Graphic.TEXT))
+    assert not trace(video, lambda *_: None).is_lively(1, 0.5)
