@@ -48,6 +48,23 @@ def simulated():
         report(f"simulated, {name}", [results[i] for i in chosen], [errors[i] for i in chosen])
 
 
+def spoiled():
+    """Simulated pairs with a stretched thermal image, and with its lowest two fifths moved aside."""
+    rng, shots = np.random.default_rng(0), simulate_shots(10, seed=3, aircraft=Aircraft.drawn(3), lighting=["day"] * 10)
+    results, errors, held = [], [], 0
+    for shot in shots:
+        height, width = shot.ir.shape
+        wide = cv2.resize(shot.ir, (round(width * rng.uniform(1.05, 1.5)), height), interpolation=cv2.INTER_CUBIC)
+        factors = np.array([width / wide.shape[1], 1])
+        results.append(result := opvm.register(shot.rgb, wide))
+        errors.append(true_error(result, lambda at, shot=shot, by=factors: shot.ir_to_rgb((at + 0.5) * by - 0.5)))
+        moved, top = shot.ir.copy(), height * 3 // 5
+        moved[top:] = np.roll(moved[top:], rng.integers(6, 40) * rng.choice([-1, 1]), 1)
+        held += opvm.register(shot.rgb, moved).misaligned is not None
+    report("simulated, stretched", results, errors)
+    print(f"{'simulated, parallax':<28} {len(shots):>4} pairs, {held / len(shots):4.0%} with a misaligned region")
+
+
 def files_in(folder):
     return list(zip(*(sorted((folder / side).iterdir()) for side in ("visible", "thermal")), strict=True))
 
@@ -97,6 +114,7 @@ def speed(folder):
 
 if __name__ == "__main__":
     simulated()
+    spoiled()
     for samples in map(Path, sys.argv[1:]):
         for aligned in sorted((samples / "aligned").iterdir()):
             published(aligned, np.random.default_rng(0))

@@ -26,8 +26,9 @@ _LEAST_STEP_PX, _LEAST_GAP_PX = 4.5, 1.3
 _LEAST_GAIN, _LEAST_GAIN_SHARE = 25, 0.1  # of evidence
 _STEP_PRIOR = np.eye(2) / 20**2
 
-# A correlation peak far from the fit. Lengths are in the pixels of the halved level.
-_REACH, _NEAR = 22, 3.2
+# A correlation peak far from the fit.
+_REACH = 22  # in the halved level's pixels, so usually 44 thermal pixels
+_NEAR_PX = 6.4  # sunlit and warm sides of the same trees can lie this far apart
 _CONFIRMED_EVIDENCE = 0.5  # for each tie of a block
 _FEWEST_OPEN = 7  # unconfirmed blocks: a fifth of the view
 _LEAST_PEAK = 5.6  # standard deviations; chance seldom gives over 5
@@ -147,7 +148,7 @@ def _matching_elsewhere(views: Views, level: Level, found: Fit, blocks: _Blocks)
     by_edges, by_detail = sums / (sums.std(2, keepdims=True) + 1e-6)
     # Detail may have either sign, since contrast can reverse. Edges cannot.
     scores = np.hypot(np.maximum(by_edges, 0), by_detail)
-    near, far = scores[:, _DISTANCES <= _NEAR].max(1), scores.max(1)
+    near, far = scores[:, _DISTANCES * min(level.step, 2) <= _NEAR_PX].max(1), scores.max(1)
     clearness = np.where(far > 1.2 * near, far - near / 4, 0)
     if clearness.max() < _LEAST_PEAK:
         return None
