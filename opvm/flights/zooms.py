@@ -81,7 +81,7 @@ def find_zooms(path: Path, measure: Callable[[int, int], float]) -> Zooms:
         change = changes[start:end].sum()
         if end > start + 1 and abs(change) > _LARGE_ZOOM:
             direct = measure(*np.searchsorted(path.times_s, times_s[[start, end]]).tolist())
-            change = direct if abs(direct - change) < 0.1 * abs(change) else change
+            change = direct if abs(direct - change) < 0.25 * abs(change) else change
         change -= climb_rate * (times_s[end] - times_s[start])
         found.append((times_s[start], times_s[end], np.nan if is_unexplained[start:end].any() else change))
     return Zooms(*np.reshape(found, (-1, 3)).T)
