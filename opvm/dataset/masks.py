@@ -23,7 +23,7 @@ def store_masks(writer: Writer, masks: Masks | None) -> dict[str, str]:
         row |= dict(zip(_BOUNDS, mask.bounds, strict=True))
         columns[column] = key = key_of(row)
         if not writer.table("masks")["key"].eq(key).any():
-            writer.add_rows("masks", pd.DataFrame([row | {"key": key}]))
+            writer.add_rows("masks", [row | {"key": key}])
     return columns
 
 

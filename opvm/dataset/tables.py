@@ -65,7 +65,7 @@ SCHEMAS: dict[str, pa.Schema] = {
     ),
     "thumbnails": pa.schema([("id", _TEXT), ("pixels", pa.binary()), ("digest", _TEXT)]),
     "masks": pa.schema(
-        [("key", _TEXT), *_columns(_WHOLE, "width height left top right bottom"), ("graphics", pa.binary())]
+        [("key", _TEXT), *_columns(_WHOLE, "width height left top right bottom ink"), ("graphics", pa.binary())]
     ),
     "files": pa.schema([*_columns(_TEXT, "source path digest state reason"), *_columns(_WHOLE, "size modified_ns")]),
 }

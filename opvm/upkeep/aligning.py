@@ -28,7 +28,7 @@ from opvm.registration.views import Views
 from opvm.upkeep.moving import move_image, pinned_images
 from opvm.upkeep.object_offsets import measure_offsets, summarise_offsets
 from opvm.upkeep.outcomes import Alignment, PairAlignment
-from opvm.upkeep.pictures import enlargement_of, in_shooting_order
+from opvm.upkeep.pictures import enlargement_of, in_shooting_order, masks_of_imports
 from opvm.upkeep.stored import stored_digest
 
 _WORTH_MOVING_PX = 0.5  # less than this is not worth resampling a picture for
@@ -72,7 +72,8 @@ def _measure_objects(writer: Writer, stored: Sequence[Row], fix: bool, progress:
 
 
 def _kept(writer: Writer) -> Sequence[Row]:
-    return in_shooting_order(writer.pairs[writer.pairs["status"].isin(WRITTEN)]).to_dict("records")
+    pairs = in_shooting_order(writer.pairs[writer.pairs["status"].isin(WRITTEN)])
+    return pairs.assign(masks=masks_of_imports(writer.path, pairs)).to_dict("records")
 
 
 def _contents(writer: Writer, stored: Sequence[Row], progress: Progress) -> str:
@@ -110,7 +111,8 @@ def _summary(writer: Writer, pairs: list[PairAlignment]) -> Alignment:
 
 def _views(folder: Path, pair: Row) -> Views | None:
     try:
-        return Views(*(read_visible(folder / pair[column], grey=True) for column in ("rgb_path", "ir_path")))
+        rgb, ir = (read_visible(folder / pair[column], grey=True) for column in ("rgb_path", "ir_path"))
+        return Views(rgb, ir, masks=pair["masks"]())
     except BadFileError:
         return None
 

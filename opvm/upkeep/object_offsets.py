@@ -20,7 +20,7 @@ from opvm.registration.objects import object_offsets
 from opvm.registration.transform import to_xy
 from opvm.registration.views import Views
 from opvm.upkeep.outcomes import ObjectOffsets
-from opvm.upkeep.pictures import enlargement_of
+from opvm.upkeep.pictures import enlargement_of, masks_of_imports
 from opvm.upkeep.stored import stored_digest
 
 OBJECT_APART = "an object lies apart in the two images"
@@ -46,9 +46,10 @@ def measure_offsets(
     is_due = (is_asked | pairs["offsets_state"].notna()) & (pairs["offsets_state"] != MEASURED).fillna(True)
     if notes is not None:
         is_due |= is_asked
-    due = pairs.loc[is_due & pairs["rgb_path"].notna(), _COLUMNS.split()].to_dict("records")
-    if not due:
+    is_due &= pairs["rgb_path"].notna()
+    if not is_due.any():
         return
+    due = pairs[_COLUMNS.split()].assign(masks=masks_of_imports(writer.path, pairs))[is_due].to_dict("records")
     noted = writer.notebook.notes("object-offsets") if notes is None else notes
     rows_of = boxes.groupby("id").indices
     shapes, offsets = boxes[["cx", "cy", "w", "h"]].to_numpy(float), boxes[OFFSETS].to_numpy(float, copy=True)
@@ -93,7 +94,7 @@ def _offsets(writer: Writer, notes: Notes, pair: Row, shapes: Floats) -> Floats:
 
     def measure() -> Floats:
         try:
-            views = Views(*(read_visible(path, grey=True) for path in paths))
+            views = Views(*(read_visible(path, grey=True) for path in paths), masks=pair["masks"]())
         except BadFileError:  # `opvm check` reports it
             return np.full((len(shapes), 2), np.nan)
         centres, sides = shapes[:, :2] * views.rgb_size_wh, shapes[:, 2:] * views.rgb_size_wh

@@ -15,7 +15,6 @@ from opvm.adapters.privacy import SOMEONE, public_pairs, public_rigs, public_sou
 from opvm.adapters.selection import Item, Selection
 from opvm.dataset import layout
 from opvm.dataset.journal import Decision, record
-from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer, writing
 from opvm.labels.boxes import Box
 from opvm.parallel import in_parallel
@@ -45,13 +44,11 @@ def write(selection: Selection, delivery: Delivery) -> None:
         rgb_paths, ir_paths, boxes = zip(*delivery.each(one, selection.items()), strict=True)
         _describe(writer, selection, is_whole)
         _keep_accepted(delivery.folder, pairs)
-        # These refer to files, generations and journals that stay behind.
+        # These refer to files, generations and journals that stay behind. So do masks, in which fixed text can be read.
         dates = ["label_issue_since", "registration_issue_since", "object_issue_since"]
-        cleared = dict.fromkeys(["preview_path", "label_digest", "edits", *dates])
+        cleared = dict.fromkeys(["preview_path", "label_digest", "edits", "rgb_mask", "ir_mask", *dates])
         writer.add_rows("pairs", pairs.assign(rgb_path=rgb_paths, ir_path=ir_paths, **cleared))
         writer.add_rows("boxes", selection.boxes)  # for their offsets
-        masks = dataset.table("masks")
-        writer.add_rows("masks", masks[among(masks["key"], {*pairs["rgb_mask"].dropna(), *pairs["ir_mask"].dropna()})])
         by_id = dict(zip(pairs["id"].tolist(), boxes, strict=True))
         for origin, ids in pairs.groupby("label_origin")["id"]:
             writer.set_labels({pair_id: by_id[pair_id] for pair_id in ids}, str(origin))

@@ -71,5 +71,6 @@ def _list_waiting(dataset: Path, as_json: bool) -> None:
 
     pairs = Dataset.open(dataset).pairs.query("status == 'review'").sort_values("error_px", ascending=False)
     waiting = pairs[["id", "source", "error_px", "reason"]].to_dict("records")
-    lines = first_few((f"{pair['id']}  {pair['error_px']:.1f} px  {pair['reason']}" for pair in waiting), 40)
+    errors = pairs["error_px"].map("{:.1f} px".format).where(pairs["error_px"].notna(), "not measured")
+    lines = first_few(map("  ".join, zip(pairs["id"], errors, pairs["reason"], strict=True)), 40)
     emit({"waiting": waiting}, [f"In review: {counted(len(waiting), 'pair')}.", *lines], as_json=as_json)
