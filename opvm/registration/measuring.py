@@ -19,7 +19,6 @@ from opvm.registration.views import Level, Views
 _LEAST_AGREEMENT = 0.5
 _STOP_SEARCH_EVIDENCE = 90
 _FIRM_EVIDENCE, _FIRM_LEAD = 40, 25
-_FIRM_ODD_STRETCH_EVIDENCE = 70  # a free stretch can also line up a few near objects
 _USABLE_EVIDENCE, _USABLE_LEAD = 16, 10
 _LEAST_STRETCH = 1.04  # less is within the usual range of the parameter `aspect`
 _SLACKS = {COARSE: np.array([3, 2, 1.2, 0.6, 0.3]), MIDDLE: np.array([1.5, 0.8, 0.3]), FINE: np.array([1, 0.4, 0.2])}
@@ -62,7 +61,8 @@ class Match:
         # Parallax and people on the move lower the agreement too, but unlike chance they leave the pose no rival.
         stands_alone = self.searched and self.evidence >= max(_STOP_SEARCH_EVIDENCE, 3 * self.rival_evidence)
         is_excused = (stands_alone or self.is_as_usual) and self.agreement >= _LEAST_AGREEMENT
-        enough = _FIRM_ODD_STRETCH_EVIDENCE if self.has_odd_stretch else _FIRM_EVIDENCE
+        # A free stretch can also line up a few near objects.
+        enough = _STOP_SEARCH_EVIDENCE if self.has_odd_stretch else _FIRM_EVIDENCE
         return self.evidence >= enough and leads and (self.is_convincing or is_excused)
 
     @property
