@@ -20,6 +20,7 @@ from opvm.flights.syncing import SURE_S, find_timing
 from opvm.flights.telemetry import Track
 from opvm.flights.thermal_trace import ThermalTrace, Traced, stretches_of, trace_stretch
 from opvm.flights.timing import Timing
+from opvm.flights.zooms import Zooms
 from opvm.imaging.scene_mask import Masks
 from opvm.imaging.thermal import thermal_from_array
 from opvm.progress import counting
@@ -57,7 +58,7 @@ class Aligned:
     timing: Timing
     moments: list[TimedMoment]
     ir_rate: float | None  # of thermal footage that has no clock
-    first_and_last_zoom: tuple[int, int]  # see CameraMotion.zoom_level
+    zooms: Zooms
 
 
 def align(job: Job, recording: Recording, options: VideoOptions) -> Aligned:
@@ -168,8 +169,7 @@ def _align(
             moments, rgb_times_s.tolist(), ir_times_s.tolist(), motions, strict=True
         )
     ]
-    first, last = thermal.zoom_levels(ir.times_s[[0, -1]]).tolist()
-    return Aligned(timing, timed, ir.rate if isinstance(ir, Stack) else None, (first, last))
+    return Aligned(timing, timed, ir.rate if isinstance(ir, Stack) else None, thermal.zooms)
 
 
 def _rough_map(rgb: Footage, ir: Footage, guess: Timing, ir_times_s: Floats) -> PointMap | None:

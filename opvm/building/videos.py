@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from opvm.building.aligning import TimedMoment, VideoOptions, align
 from opvm.building.captures import Cameras, Capture
 from opvm.building.job import Job
@@ -65,7 +67,10 @@ def sample(
     rgb_times_s = rgb.times_s[[moment.rgb_frame for moment in aligned.moments]]
     ir_times_s = ir.times_s[[moment.ir_frame for moment in aligned.moments]]
     telemetry, zooms = logged(job, recording, rgb_times_s, ir_times_s, options.log, logs)
-    sampled = Sampled(aligned.timing, aligned.first_and_last_zoom, {})
+    # A quick climb looks like a zoom, unless the log tells.
+    thermal_zooms = aligned.zooms.without_climbs(ir_times_s, np.array([row["height_m"] for row in telemetry], float))
+    first, *levels, last = thermal_zooms.levels(np.r_[ir.times_s[0], ir_times_s, ir.times_s[-1]]).tolist()
+    sampled = Sampled(aligned.timing, (first, last), {})
     for moment, columns in zip(aligned.moments, telemetry, strict=True):
         its = digest_of(f"{content} {moment.rgb_frame} {moment.ir_frame} {options.of_timing()}".encode())
         row = _row(job, rgb.path.stem, its, moment, columns)
@@ -73,6 +78,7 @@ def sample(
 
     moments = dict(zip(sampled.rows, aligned.moments, strict=True))
     zoom_of = dict(zip(sampled.rows, zooms, strict=True))
+    level_of = dict(zip(sampled.rows, levels, strict=True))
     wanted = [pair_id for pair_id, row in sampled.rows.items() if not (row["skipped"] or row["quality_issue"])]
     shop = job.workshop.within("choose", wanted)
     frames = {id_: VideoFrames(rgb, moments[id_].rgb_frame, ir, moments[id_].ir_frame, shop.folder) for id_ in wanted}
@@ -94,7 +100,7 @@ def sample(
         row, moment = sampled.rows[pair_id], moments[pair_id]
         # Against a visible picture that shows nothing, no moment is wrong.
         row["sync_issue"] = None if is_black else row["sync_issue"]
-        motion = replace(moment.motion, clock=content)
+        motion = replace(moment.motion, clock=content, zoom_level=level_of[pair_id])
         sampled.captures.append(Capture(row, replace(cameras, zoom=zoom_of[pair_id]), frames[pair_id], motion))
     return sampled
 

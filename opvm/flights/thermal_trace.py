@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from opvm.arrays import Complexes, Floats, Indices, Mask, Pixels
+from opvm.arrays import Floats, Indices, Mask, Pixels
 from opvm.errors import BadFileError
 from opvm.flights.following import Follower, frames_a_step
 from opvm.flights.footage import Footage, Frame, nearest_in
@@ -90,15 +90,9 @@ class ThermalTrace:
         shown = np.maximum.accumulate(np.where(self.is_new, np.arange(len(self.is_new)), 0))
         return np.unique(shown[self.stepped], return_index=True)
 
-    def zoom_levels(self, ir_times_s: Floats, heights_m: Floats | None = None) -> Indices:
-        """A label for each time, equal for two times only if the camera is at the same zoom at both.
-
-        A climb of under four seconds looks like a zoom. `heights_m`, at the same rising times, tells them apart.
-        """
-        zooms = self.zooms if heights_m is None else self.zooms.without_climbs(ir_times_s, heights_m)
-        frames = self.footage.nearest(ir_times_s)
-        levels = zooms.levels(self.footage.times_s[frames])
-        return np.where(levels < 0, len(self.footage) + frames, levels)
+    def zoom_levels(self, ir_times_s: Floats) -> Indices:
+        """A label for each time, equal for two times only if the camera is at the same zoom at both."""
+        return self.zooms.levels(self.footage.times_s[self.footage.nearest(ir_times_s)])
 
     @cached_property
     def zooms(self) -> Zooms:
@@ -129,12 +123,6 @@ class ThermalTrace:
                 motion[inside] = _cubic_change(times_s[run], places[run], from_s[inside], to_s[inside])
         motion[self.zooms.overlap(early_s, late_s)] = np.nan
         return motion
-
-    def velocities(self, times_s: Floats) -> Complexes:
-        """Of the picture, in pixels a second. Where the camera was lost, it counts as still."""
-        path_s, places, _ = self.path()
-        before, after = (np.interp(times_s + lag, path_s, places[:, 0] + 1j * places[:, 1]) for lag in (-0.05, 0.05))
-        return np.asarray((after - before) / 0.1 * self.footage.size_wh[0])
 
     def is_still(self) -> Mask:
         """For each frame, whether the camera stays put for a second either way."""

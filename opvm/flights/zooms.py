@@ -46,13 +46,14 @@ class Zooms:
         return np.asarray(np.searchsorted(self.starts_s, to_s) > np.searchsorted(self.ends_s, from_s, "right"))
 
     def levels(self, times_s: Floats) -> Indices:
-        """A number for each zoom at which the camera rested, and -1 while it zooms."""
+        """A number for each zoom at which the camera rested, and a negative one of its own for each time in a zoom."""
         labels, scale, known = [0], 0.0, {0: 0.0}
         for label, change in enumerate(self.scales.tolist(), 1):
             scale, known = (0.0, {}) if np.isnan(change) else (scale + change, known)
             labels.append(next((old for old, its in known.items() if abs(its - scale) < _SAME_LEVEL), label))
             scale = known.setdefault(labels[-1], scale)
-        return np.where(self.overlap(times_s, times_s), -1, np.take(labels, np.searchsorted(self.starts_s, times_s)))
+        resting = np.take(labels, np.searchsorted(self.starts_s, times_s))
+        return np.where(self.overlap(times_s, times_s), -1 - np.arange(len(times_s)), resting)
 
     def without_climbs(self, times_s: Floats, heights_m: Floats) -> "Zooms":
         """Less those that a change of height explains. Heights that are NaN explain nothing."""

@@ -25,7 +25,7 @@ _LEAST_LINE_PX = 15
 _THICK_PX = 10  # from here on, filling would invent scene
 _DARK_LEVEL = 30
 _MOST_GRAPHICS = 0.3  # of the scene; more than that is a view that did not move
-_TILES = 8
+_TILES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,24 +44,40 @@ class Sample:
     def edges(self) -> Pixels:
         return _edge_directions(self.pixels, _EDGE_LEVELS)
 
-    @cached_property
-    def coarse_edges(self) -> Pixels:
-        """At a size where grain has averaged out."""
-        return _edge_directions(cv2.resize(self.pixels, (20 * _TILES,) * 2, interpolation=cv2.INTER_AREA), 1.5)
+    def detail(self, bounds: Bounds) -> Pixels:
+        """Of the scene, at a size where grain has averaged out."""
+        left, top, right, bottom = bounds
+        small = cv2.resize(self.pixels[top:bottom, left:right], (10 * _TILES,) * 2, interpolation=cv2.INTER_AREA)
+        return np.asarray(small - cv2.boxFilter(small, cv2.CV_32F, (5, 5)))
 
 
-def has_moved(before: Sequence[Sample], after: Sequence[Sample]) -> bool:
-    """Whether the view changed between two moments, by all cameras together: a dark one cannot tell."""
-    changed = kept = 0
-    for first, second in zip(before, after, strict=True):
-        a, b = first.coarse_edges, second.coarse_edges
-        agreeing, edges = (
-            cv2.resize(products.sum(0), (_TILES, _TILES), interpolation=cv2.INTER_AREA)
-            for products in (a * b, (a * a + b * b) / 2)
-        )
-        changed += int(np.sum((edges > 0.08) & (agreeing < 0.45 * edges)))
-        kept += int(np.sum((edges > 0.08) & (agreeing > 0.7 * edges)))
-    return changed >= _TILES**2 / 5 and changed > 0.8 * kept
+def distinct_views(moments: Sequence[Sequence[Sample]], bounds: Sequence[Bounds]) -> list[Sequence[Sample]]:
+    """Those moments between which the view moved. Each has a visible and a thermal sample, with these bounds."""
+    details = [[sample.detail(its) for sample, its in zip(moment, bounds, strict=True)] for moment in moments]
+    chosen: list[int] = []
+    for place, (rgb, ir) in enumerate(details):
+        if all(
+            _has_moved(_tile_shares(rgb, details[other][0]), _tile_shares(ir, details[other][1])) for other in chosen
+        ):
+            chosen.append(place)
+    return [moments[place] for place in chosen]
+
+
+def _tile_shares(first: Pixels, second: Pixels) -> tuple[float, float]:
+    """The shares of the view whose detail stayed the same, and whose detail changed. Blank parts are neither."""
+    product, *energies = (
+        cv2.resize(image, (_TILES, _TILES), interpolation=cv2.INTER_AREA)
+        for image in (first * second, first**2, second**2)
+    )
+    correlation = product / np.sqrt(energies[0] * energies[1] + 0.01)
+    return float(np.mean(correlation > 0.6)), float(np.mean((correlation < 0.35) & (np.maximum(*energies) > 1.5)))
+
+
+def _has_moved(rgb: tuple[float, float], ir: tuple[float, float]) -> bool:
+    """Graphics fill up to a third of the view. The thermal camera can veto, since smoke does not fool it."""
+    if max(rgb[0], ir[0]) > 0.4 or ir[0] > max(ir[1], 0.15):
+        return False
+    return any(changed > max(1.5 * same, 0.15) for same, changed in (rgb, ir))
 
 
 def _fixed_edges(samples: Sequence[Sample], bounds: Bounds) -> Mask:

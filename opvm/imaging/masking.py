@@ -6,7 +6,7 @@ import numpy as np
 
 from opvm.arrays import Pixels, Size
 from opvm.imaging.borders import common_bounds, find_bounds
-from opvm.imaging.graphics import LEAST_VIEWS, Sample, has_moved, may_have_graphics, with_crosshair, with_graphics
+from opvm.imaging.graphics import LEAST_VIEWS, Sample, distinct_views, may_have_graphics, with_crosshair, with_graphics
 from opvm.imaging.scene_mask import Masks, SceneMask
 from opvm.imaging.stretch import levels_of, stretch
 
@@ -33,10 +33,7 @@ def find_masks(read: ReadMoments, count: int, rgb_size_wh: Size | None = None) -
         for rgb, ir in read(sorted(set(_spread(count, _SAMPLES)) - set(first))):
             if _shapes((rgb, ir)) == _shapes(images[0]):
                 moments.append([Sample.of(rgb), Sample.of(_grey(ir))])
-        views: list[list[Sample]] = []
-        for moment in moments:
-            if all(has_moved(view, moment) for view in views):
-                views.append(moment)
+        views = distinct_views(moments, bounds)
         if len(views) >= LEAST_VIEWS:
             masks = list(map(with_graphics, masks, zip(*views, strict=True)))
     return Masks(masks[0].resized(rgb_size_wh or masks[0].size_wh), masks[1])

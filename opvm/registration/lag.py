@@ -115,7 +115,10 @@ def solve_lags(motions: Sequence[CameraMotion | None], rigs: Sequence[Mapping[in
             return Lag(is_assumed=motion is not None)
         row = terms(motion)
         correction, stated_variance = float(row @ corrections), float(row**2 @ stated**2)
-        seconds, error_s = motion.lag_s + correction, float(np.sqrt(min(float(row @ covariance @ row), stated_variance)))
+        seconds, error_s = (
+            motion.lag_s + correction,
+            float(np.sqrt(min(float(row @ covariance @ row), stated_variance))),
+        )
         if index not in known:
             return Lag(0j, 0j, seconds, correction, error_s, fast * float(np.hypot(seconds, error_s)))
         slopes, move = motion.velocity_px * row, abs(motion.velocity_px * seconds) ** 2

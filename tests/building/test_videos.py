@@ -233,3 +233,4 @@ def test_real_clips_build_and_the_smoke_keeps_its_people(samples, tmp_path):
     assert kept["name"].nunique() == 3
     in_smoke = kept.query("name == '0117_1605_visible' and 4 < rgb_time_s < 9 and status == 'kept'")
     assert len(in_smoke) >= 5
+    assert not [note for note in result.notes if "images have" in note]  # a still camera's scene is not graphics

@@ -82,7 +82,7 @@ def test_heights_tell_a_short_climb_from_a_zoom(tmp_path):
     times_s = np.arange(0, 5, 0.7)
     heights_m = np.array([60 + 6 * eased(time_s, 1.2, 2.5) for time_s in times_s])
     thermal = traced(tmp_path, frames(5, scale=lambda t: 60 / (60 + 6 * eased(t, 1.2, 2.5))))
-    assert len(set(thermal.zoom_levels(times_s, heights_m))) == 1
+    assert len(set(thermal.zooms.without_climbs(times_s, heights_m).levels(times_s))) == 1
     for unexplained_m in (60, np.nan):
         levels = thermal.zoom_levels(times_s, np.full(len(times_s), unexplained_m))
         assert levels[0] != levels[-1]

@@ -61,6 +61,14 @@ def test_a_sign_before_a_still_camera_is_scene():
     assert masks_of(images).rgb.is_whole
 
 
+def test_smoke_that_drifts_before_a_still_camera_is_no_movement():
+    scene = cv2.putText(ground(0), "EXIT 12", (40, 220), cv2.FONT_HERSHEY_SIMPLEX, 1, 255, 2)
+    smoky = [np.vstack([ground(seed)[:180], scene[180:]]) for seed in range(1, 17)]
+    masks = find_masks(lambda places: [(smoky[place], scene) for place in places], 16)
+    assert masks.rgb.is_whole
+    assert masks.ir.is_whole
+
+
 def test_a_lane_line_that_the_flight_follows_is_not_painted_out():
     images = [cv2.line(ground(seed), (150, 0), (170, 239), 250, 3) for seed in range(16)]
     assert np.array_equal(masks_of(images).rgb.painted_out(images[0]), images[0])
