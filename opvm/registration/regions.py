@@ -138,7 +138,9 @@ def _matching_elsewhere(views: Views, level: Level, found: Fit, blocks: _Blocks)
     is_fine = found.ties.reach <= 2 * found.ties.reach.min()  # coarse patches span several blocks
     block = blocks.index_of(found.ties.ir[is_fine])
     evidence = np.bincount(block, evidence_of(found.ties, found.odds)[is_fine], _SIDE**2)
-    is_open = evidence < _CONFIRMED_EVIDENCE * (np.bincount(block, minlength=_SIDE**2) + 1)
+    per_tie = evidence / (np.bincount(block, minlength=_SIDE**2) + 1)
+    # Where the rest matches strongly, a block that only borders on it is not confirmed by that.
+    is_open = per_tie < max(_CONFIRMED_EVIDENCE, 0.5 * float(np.quantile(per_tie, 0.75)))
     regions = _RECTANGLES[_RECTANGLES @ is_open >= np.maximum(_FEWEST_OPEN, 0.6 * _RECTANGLES.sum(1))] * is_open
     if not len(regions):
         return None
