@@ -21,7 +21,7 @@ _PUBLIC_COLUMNS = """
     sync_issue decision labelled_on label_origin label_digest width height transform crop tie_points rgb_width
     rgb_height ir_width ir_height ir_file_width ir_file_height radiometric_path preview_path ir_low ir_high content
     rgb_frame ir_frame sequence rgb_correction split_issue error_basis misaligned_region object_issue
-    offsets_state offsets_apply
+    offsets_state offsets_apply ir_stretch
 """
 _PUBLIC_DETAILS = ("choices", "class_map", own_splits.KEY)
 _DISPUTED_LABELS = "its labels are in doubt"

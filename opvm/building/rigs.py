@@ -16,7 +16,7 @@ from opvm.errors import OpvmError
 from opvm.registration.calibrated import calibrated_transform, is_of_pair, lens_gap_px
 from opvm.registration.results import ERROR_LIMIT_PX, PAIRS_TO_VOUCH
 from opvm.registration.rig import Pose, Rig, lent_rig
-from opvm.registration.transform import PARAMETERS, Transform
+from opvm.registration.transform import Transform
 
 UNNAMED = "card "  # begins the name of an aircraft that gave no serial number
 NO_ZOOM = "/"  # neither camera's files state a focal length or a digital zoom
@@ -130,14 +130,13 @@ class RigStore:
 
 def _entry(source: str, key: _Key, transform: Transform | None) -> StoredRig:
     cameras, ir_size, rgb_size = key
-    parameters = dict(zip(PARAMETERS, transform.parameters.round(7).tolist(), strict=True)) if transform else None
     return StoredRig(
         aircraft=cameras.aircraft,
         source=source,
         ir_size_wh=ir_size,
         rgb_size_wh=rgb_size,
         zoom=cameras.zoom,
-        transform=parameters,
+        transform=transform.named if transform else None,
         identified=cameras.is_identified,
     )
 
@@ -176,7 +175,7 @@ def key_of(entry: StoredRig) -> _Key:
 
 def transform_of(entry: StoredRig) -> Transform:
     assert entry.transform
-    return Transform(np.array([entry.transform[name] for name in PARAMETERS]), entry.ir_size_wh, entry.rgb_size_wh)
+    return Transform.from_named(entry.transform, entry.ir_size_wh, entry.rgb_size_wh)
 
 
 def cameras_of(job: Job, serial: str | None, card: str, zoom: str = "") -> Cameras:

@@ -28,6 +28,7 @@ class Placement(BaseModel):
     parameters: list[FiniteFloat] = Field(min_length=12, max_length=12)
     ir_size_wh: tuple[int, int]
     rgb_size_wh: tuple[int, int]
+    ir_stretch: float = Field(1.0, ge=0.5, le=3)
 
 
 class Mend(BaseModel):

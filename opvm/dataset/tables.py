@@ -38,7 +38,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             *_columns(_NUMBERS, "transform crop rgb_correction misaligned_region"),
             *_columns(_WHOLE, "tie_points rgb_width rgb_height ir_width ir_height ir_file_width ir_file_height"),
             *_columns(_TEXT, "radiometric_path preview_path"),
-            *_columns(_NUMBER, "ir_low ir_high"),
+            *_columns(_NUMBER, "ir_low ir_high ir_stretch"),
             *_columns(_TEXT, "content rgb_file ir_file"),
             *_columns(_WHOLE, "rgb_frame ir_frame sequence"),
         ]

@@ -25,6 +25,7 @@ _LEAST_LINE_PX = 15
 _THICK_PX = 10  # from here on, filling would invent scene
 _DARK_LEVEL = 30
 _MOST_GRAPHICS = 0.3  # of the scene; more than that is a view that did not move
+_MOST_INK = 0.07
 _TILES = 16
 
 
@@ -162,12 +163,15 @@ def with_crosshair(mask: SceneMask, thermal: Pixels) -> SceneMask:
     pixels = Sample.of(thermal).pixels
     if cv2.minMaxLoc(pixels)[1] < 200:
         return mask
-    ink = is_ink(pixels, 255).view(np.uint8)
+    ink = is_ink(pixels, 255, 0.5).view(np.uint8)
+    if ink.mean() > _MOST_INK:
+        return mask
     # Drawn lines run exactly along both axes, and mirror each other about the middle.
     left, top, right, bottom = mask.bounds_at((pixels.shape[1], pixels.shape[0]))
     for shape in ((_LEAST_LINE_PX, 1), (1, _LEAST_LINE_PX)):
         lines = cv2.morphologyEx(ink[top:bottom, left:right], cv2.MORPH_OPEN, np.ones(shape, np.uint8)) > 0
-        if not lines.any() or np.sum(lines & _grown(lines[::-1, ::-1].copy(), 5, 5)) < 2 * _LEAST_LINE_PX:
+        mirrored = np.sum(lines & _grown(lines[::-1, ::-1].copy(), 5, 5))
+        if mirrored < max(2 * _LEAST_LINE_PX, 0.2 * lines.sum()):
             return mask
     return replace(mask, graphics=cv2.dilate(ink, np.ones((3, 3), np.uint8)) * np.uint8(Graphic.FIXED))
 

@@ -8,8 +8,6 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from opvm.adapters.destination import filling
 from opvm.building.captures import PhotoFrames
 from opvm.building.outcome import SkippedFile
@@ -23,7 +21,6 @@ from opvm.registration.check_points import CheckPoints, read_check_points
 from opvm.registration.overlays import OVERLAYS
 from opvm.registration.pictures import register_rig, to_8_bit
 from opvm.registration.results import Registration
-from opvm.registration.transform import PARAMETERS
 from opvm.registration.verdicts import UNREADABLE
 
 RESULTS = "registration.json"
@@ -114,7 +111,7 @@ def _written(folder: Path, stem: str, photo: PhotoPair, result: Registration) ->
         rgb, ir = framing.visible(rgb, shrink), framing.thermal(ir)
         images = {"rgb": jpeg(rgb), "ir": jpeg(ir)} | {name: jpeg(draw(rgb, ir), 90) for name, draw in OVERLAYS.items()}
         pair.error_px, pair.error_output_px = result.error_px, result.error_px * framing.enlargement
-        pair.transform = dict(zip(PARAMETERS, np.round(framing.transform.parameters, 7).tolist(), strict=True))
+        pair.transform = framing.transform.named
     for kind, data in images.items():
         pair.files[kind] = f"{stem}_{kind}.jpg"
         (folder / pair.files[kind]).write_bytes(data)

@@ -39,12 +39,16 @@ def lender_of(calibration: Calibration | None) -> Callable[[Views], Rig | None]:
     return lambda views: rig_at(views.ir_size_wh, views.rgb_size_wh)
 
 
-def nearest_transform(ir_size_wh: Size, rgb_size_wh: Size, points: Complexes, images: Complexes) -> Transform:
+def nearest_transform(
+    ir_size_wh: Size, rgb_size_wh: Size, points: Complexes, images: Complexes, ir_stretch: float = 1
+) -> Transform:
     """The transform that best takes points spread over the frame to their exact images."""
     points, images = points[np.isfinite(images)], images[np.isfinite(images)]
     turn = complex(np.vdot(points - points.mean(), images) / np.vdot(points - points.mean(), points))
     centre = complex(images.mean() + turn * (centre_of(ir_size_wh) - points.mean()))
-    transform = Transform.similarity(ir_size_wh, rgb_size_wh, centre, abs(turn), float(np.angle(turn)))
+    transform = Transform.similarity(ir_size_wh, rgb_size_wh, centre, abs(turn), float(np.angle(turn))).stretched(
+        ir_stretch
+    )
     for _ in range(8):
         step, _ = _best_step(transform, points, images, slice(None))
         transform = transform.with_parameters(transform.parameters + step)

@@ -195,6 +195,8 @@ def _measure(views: Views, hints: Sequence[Rig], seen: Measurement, before: Meas
     # With its lens free, a search always explains a little more than the rig does.
     if searched and (best is None or searched.evidence > 1.25 * best.evidence + (15 if best.is_usable else 0)):
         best = searched
+    elif searched and best and searched.is_firm and searched.transform.distance_to(best.transform) < 2:
+        best = replace(best, is_as_usual=True)  # a long slip, where the search found that nothing else matches
     return replace(seen, match=best)
 
 

@@ -4,7 +4,7 @@ Points are complex numbers here, x + iy, measured from the frame's centre in hal
 parameters mean the same at any resolution, and each has a plain meaning that a prior can be stated for.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -93,6 +93,19 @@ class Transform:
             roll,
         )
         return cls(parameters, ir_size_wh, rgb_size_wh)
+
+    @classmethod
+    def from_named(cls, named: Mapping[str, float], ir_size_wh: Size, rgb_size_wh: Size) -> "Transform":
+        parameters = np.array([named[name] for name in PARAMETERS])
+        return cls(parameters, ir_size_wh, rgb_size_wh, ir_stretch=named.get("ir_stretch", 1.0))
+
+    @property
+    def named(self) -> dict[str, float]:
+        """The parameters by name, rounded for a text file; and `ir_stretch` if there is one."""
+        named = dict(zip(PARAMETERS, self.parameters.round(7).tolist(), strict=True))
+        if self.ir_stretch != 1:
+            named["ir_stretch"] = round(self.ir_stretch, 7)
+        return named
 
     def through(self, calibrated: Floats | float) -> "Transform":
         """This similarity, seen through a calibrated lens."""

@@ -14,7 +14,7 @@ from opvm.registration.fitting import Knowledge
 from opvm.registration.lag import CameraMotion, Lag, solve_lags
 from opvm.registration.measuring import Match
 from opvm.registration.results import ERROR_LIMIT_PX, PAIRS_TO_VOUCH, Registration, Verdict
-from opvm.registration.rig import Placed, Rig, place, solve_rig
+from opvm.registration.rig import Placed, Pose, Rig, place, solve_rig
 from opvm.registration.surveying import (
     DIM_CLARITY,
     Cluster,
@@ -95,8 +95,9 @@ def _verdicts(
             rigs = _or_lent(_neighbouring_rigs(index, at_its_zoom or taught[found.cameras]), found.lent)
             match = lags[index].removed_from(found.match) if found.match else None
             near = nearest_cluster(clusters, found.cameras, match) if match else None
-            # A search always finds some pose, if only one where a few lamps fit. That is no cause to leave a rig.
-            is_stray = match and match.searched and (found.is_blind or (rigs and not near and not match.is_convincing))
+            is_stray = (
+                match and match.searched and (found.is_blind or (rigs and not near and _is_chance(match, rigs[0])))
+            )
             is_confirmed = bool(rigs) and _confirms(found, lags[index], rigs[0])
             if match and match.is_usable and not is_stray:
                 results[index] = _weak(
@@ -113,6 +114,13 @@ def _verdicts(
             else:
                 results[index] = _rejected(found, match, has_rig=bool(rigs))
     return results | borrowed(borrowers)
+
+
+def _is_chance(match: Match, rig: Rig) -> bool:
+    """A search always finds some pose. To leave a rig, it must convince, or match about as well at another zoom."""
+    pose, usual = Pose.of(match.transform), Pose.of(rig.transform)
+    is_new_zoom = pose.gap(replace(usual, centre=pose.centre)) >= 1
+    return not (match.is_convincing or (is_new_zoom and match.evidence >= 0.4 * rig.typical_evidence > 0))
 
 
 def _without_flukes(clusters: Sequence[Cluster]) -> list[Cluster]:

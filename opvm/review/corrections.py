@@ -51,7 +51,9 @@ def between_originals(framing: Framing, matrix: Affine) -> Transform:
     if matrix == IDENTITY:
         return old
     images = framing.output_to_rgb(moved(matrix, framing.ir_to_output(to_xy(old.common_points))))
-    return _plausible(nearest_transform(old.ir_size_wh, old.rgb_size_wh, old.common_points, to_complex(images)))
+    return _plausible(
+        nearest_transform(old.ir_size_wh, old.rgb_size_wh, old.common_points, to_complex(images), old.ir_stretch)
+    )
 
 
 def matrix_to(framing: Framing, wanted: Transform) -> Affine:

@@ -40,7 +40,7 @@ class Staged:
 
 def placement_of(transform: Transform) -> Placement:
     sizes = {"ir_size_wh": transform.ir_size_wh, "rgb_size_wh": transform.rgb_size_wh}
-    return Placement(parameters=transform.parameters.tolist(), **sizes)
+    return Placement(parameters=transform.parameters.tolist(), ir_stretch=transform.ir_stretch, **sizes)
 
 
 def stage(data: Dataset, pair: Row, placement: Placement | None = None) -> Staged:
@@ -52,7 +52,12 @@ def stage(data: Dataset, pair: Row, placement: Placement | None = None) -> Stage
         if placement is None:
             transform = _guess(views, start)
         elif (placement.ir_size_wh, placement.rgb_size_wh) == (views.ir_size_wh, views.rgb_size_wh):
-            transform = Transform(np.array(placement.parameters), placement.ir_size_wh, placement.rgb_size_wh)
+            transform = Transform(
+                np.array(placement.parameters),
+                placement.ir_size_wh,
+                placement.rgb_size_wh,
+                ir_stretch=placement.ir_stretch,
+            )
         else:
             raise OpvmError("Its pictures have other sizes than those of the pair that was mended. Mend it on its own.")
         framing = framing_for(data, views.bounded(transform), rig, frames.masks)

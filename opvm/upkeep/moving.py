@@ -40,6 +40,9 @@ def move_image(writer: Writer, pair: Mapping[Any, Any], correction: Transform, p
     Gives the columns to update, or None if nothing can move. Threads may call this.
     """
     settings, size = writer.manifest.settings or Settings(), correction.rgb_size_wh
+    if pinned == "ir" and correction.ir_stretch != 1:  # `rgb_correction` holds the twelve parameters alone
+        points = lattice(size, 24)
+        correction = nearest_transform(size, size, points, correction.forward(points))
     inner = Framing(correction, 0j, 1.0, size) if pinned else frame(correction, size_wh=settings.size and size)
     if pinned == "both" or inner is None:
         return None
@@ -76,6 +79,6 @@ def _composed(outer: Framing, inner: Framing) -> Framing:
     old = outer.transform
     points = lattice(old.ir_size_wh, 24)
     images = outer.output_to_rgb(inner.transform.ir_to_rgb(outer.ir_to_output(to_xy(points))))
-    transform = nearest_transform(old.ir_size_wh, old.rgb_size_wh, points, to_complex(images))
+    transform = nearest_transform(old.ir_size_wh, old.rgb_size_wh, points, to_complex(images), old.ir_stretch)
     corner, step = outer.corner + inner.corner * outer.step, outer.step * inner.step
     return replace(outer, transform=transform, corner=corner, step=step, size_wh=inner.size_wh)

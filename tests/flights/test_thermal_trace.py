@@ -84,7 +84,7 @@ def test_heights_tell_a_short_climb_from_a_zoom(tmp_path):
     thermal = traced(tmp_path, frames(5, scale=lambda t: 60 / (60 + 6 * eased(t, 1.2, 2.5))))
     assert len(set(thermal.zooms.without_climbs(times_s, heights_m).levels(times_s))) == 1
     for unexplained_m in (60, np.nan):
-        levels = thermal.zoom_levels(times_s, np.full(len(times_s), unexplained_m))
+        levels = thermal.zooms.without_climbs(times_s, np.full(len(times_s), unexplained_m)).levels(times_s)
         assert levels[0] != levels[-1]
 
 

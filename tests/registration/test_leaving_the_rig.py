@@ -1,0 +1,38 @@
+"""Slipped and zoomed pairs of a scene with depth, in which many corners disagree."""
+
+import cv2
+import numpy as np
+
+import opvm
+from tests.flying import small_shots, true_error
+
+CENTRE = np.array([159.5, 127.5])
+
+
+def registered(zoom, slip_x):
+    """Six pairs, of which the last leaves the rig: its result and its true error."""
+    shots, rng, pairs = small_shots(*["day"] * 6), np.random.default_rng(0), []
+    pixels = np.mgrid[:256, :320][::-1].transpose(1, 2, 0)
+
+    def left_rig(points):
+        return (points - CENTRE) / zoom + CENTRE + [slip_x, 0]
+
+    for shot in shots:
+        parallax = cv2.resize(rng.normal(0, 2.1, (10, 12, 2)), (320, 256), interpolation=cv2.INTER_CUBIC)
+        where = (left_rig(pixels) if shot is shots[-1] else pixels) + parallax
+        ir = cv2.remap(shot.ir, where.astype(np.float32), None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+        pairs.append((shot.rgb, ir))
+    result = opvm.register_rig(pairs)[-1]
+    return result, true_error(result.transform, lambda points: shots[-1].ir_to_rgb(left_rig(points)))
+
+
+def test_a_long_slip_passes_as_the_rigs_other_pairs_do():
+    result, error = registered(1, 12)
+    assert result.verdict == "pass", result.reason
+    assert error < 2
+
+
+def test_a_lone_pair_at_a_new_zoom_is_not_rejected():
+    result, error = registered(1.25, 0)
+    assert result.verdict != "reject"
+    assert error < 3  # the parallax alone is 2.6 px
