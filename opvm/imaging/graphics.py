@@ -75,8 +75,8 @@ def _tile_shares(first: Pixels, second: Pixels) -> tuple[float, float]:
 
 
 def _has_moved(rgb: tuple[float, float], ir: tuple[float, float]) -> bool:
-    """Graphics fill up to a third of the view. The thermal camera can veto, since smoke does not fool it."""
-    if max(rgb[0], ir[0]) > 0.4 or ir[0] > max(ir[1], 0.15):
+    """Graphics can touch half of a dark view. The thermal camera has more say, since smoke does not fool it."""
+    if rgb[0] > 0.55 or ir[0] > min(max(ir[1], 0.15), 0.4):
         return False
     return any(changed > max(1.5 * same, 0.15) for same, changed in (rgb, ir))
 

@@ -6,6 +6,7 @@ from opvm.arrays import Floats
 from opvm.registration.fitting import Fit, Knowledge, evidence_of, weigh
 from opvm.registration.transform import Transform
 
+_MOST_NOISE = 0.35**2  # in squared pixels of the finest level
 _BLOCKS = 4  # each way
 _MEAN_OVER_RMS = 0.89  # of the length of a round two-dimensional normal error
 
@@ -43,8 +44,11 @@ def held_out_error(found: Fit, prior: Knowledge) -> float:
         shifts: Floats = np.zeros((_BLOCKS**2, 2))
         for slack in np.array(slacks) * unit:
             odds, weights = weigh(ties, misses - (by_shift @ shifts[block, :, None])[..., 0], slack)
-            shifts = (by_block(by_shift, weights, misses) + Knowledge(np.eye(2) / (slack + 2) ** 2, np.zeros(2))).mean
-        found_shifts.append(np.hypot(*shifts.T))
+            known = by_block(by_shift, weights, misses) + Knowledge(np.eye(2) / (slack + 2) ** 2, np.zeros(2))
+            shifts = known.mean
+        # A block's own ties are noisy too, which is no error of the transform.
+        noise = np.minimum(np.trace(known.covariance, axis1=1, axis2=2), _MOST_NOISE * unit**2)
+        found_shifts.append(np.sqrt(np.maximum((shifts**2).sum(1) - noise, 0)))
         supports.append(members @ evidence_of(ties, 2 * odds + 1))
     elsewhere = supports[1] > supports[0] + 2
     say = np.minimum(np.choose(elsewhere, supports), 12) ** 2  # a block with a stray tie or two says little

@@ -17,6 +17,7 @@ ZOOMED = "too dark to check, and the thermal camera zoomed since the frames that
 _FEW_PAIRS = "too dark to check, and too few pairs show how steady the rig is"
 _RUN = 12  # frames; a rig can slip in mid-flight, which the whole flight's sum would hide
 _CHECK_ERROR_PX = 0.25
+_SURE_OFFSET_PX = 1.5  # a few lamps can give less by chance, so it does not overrule the lit frames
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def _registration(borrower: Borrower, offset: float | None) -> Registration:
         doubt = doubt or other_doubt
     elif offset > ERROR_LIMIT_PX:
         basis, error, doubt = "dark frames", offset, CONTRADICTED
-    elif other_doubt or not rig.is_measured or offset > 2 * error:
+    elif other_doubt or not rig.is_measured or offset > max(2 * error, _SURE_OFFSET_PX):
         basis, error = "dark frames", float(np.hypot(offset, _CHECK_ERROR_PX))
     if borrower.lag.is_assumed or (doubt and basis == "rig"):
         basis = "assumed"
