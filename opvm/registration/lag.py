@@ -16,7 +16,8 @@ from opvm.registration.transform import PARAMETERS, SIMILARITY, Transform, centr
 
 # However sure the clocks are said to be, the lit pairs may correct them by about this much.
 _LEAST_OFFSET_SIGMA_S, _LEAST_DRIFT_SIGMA = 0.01, 2e-4
-_VELOCITY_ERROR = 0.06  # as a share of the speed
+# As shares of the speed: what all of a recording's velocities are off by, such as through the lens, and each by itself.
+_GAIN_SIGMA, _VELOCITY_ERROR = 0.06, 0.04
 _UNKNOWN_SPEED_PX = 100.0  # a second, where the camera was never followed
 _LEAST_NOISE_PX = 0.05
 
@@ -72,8 +73,9 @@ class Lag:
 def solve_lags(motions: Sequence[CameraMotion | None], rigs: Sequence[Mapping[int, Match]]) -> list[Lag]:
     """A lag for each pair. `rigs` holds each rig's matches, by the pair's place.
 
-    Each recording's offset and drift are corrected by robust least squares. A steady velocity cannot be told from the
-    rig's aim, so only the differences within a rig count, and a dark frame is as unsure as its velocity is unusual.
+    Each recording's offset, drift and velocity gain are fitted by robust least squares. A steady velocity cannot be
+    told from the rig's aim, so only the differences within a rig count, and a dark frame is as unsure as its velocity
+    is unusual.
     """
     known = {
         index: motion
@@ -83,13 +85,15 @@ def solve_lags(motions: Sequence[CameraMotion | None], rigs: Sequence[Mapping[in
     clocks = {motion.clock: motion for motion in motions if motion}
     if not clocks:
         return [Lag()] * len(motions)
-    columns = {clock: 2 * number for number, clock in enumerate(clocks)}
-    stated = np.ravel([(motion.offset_error_s, motion.drift_error) for motion in clocks.values()])
-    sigmas = np.maximum(stated, (_LEAST_OFFSET_SIGMA_S, _LEAST_DRIFT_SIGMA) * len(clocks))
+    columns = {clock: 3 * number for number, clock in enumerate(clocks)}
+    stated = np.ravel([(motion.offset_error_s, motion.drift_error, _GAIN_SIGMA) for motion in clocks.values()])
+    sigmas = np.maximum(stated, (_LEAST_OFFSET_SIGMA_S, _LEAST_DRIFT_SIGMA, 0) * len(clocks))
+    is_of_clock = np.array([1, 1, 0] * len(clocks))
 
     def terms(motion: CameraMotion) -> Floats:
+        """How many seconds of the pair's velocity each coefficient adds."""
         row = np.zeros(len(sigmas))
-        row[columns[motion.clock] : columns[motion.clock] + 2] = 1, motion.since_s
+        row[columns[motion.clock] : columns[motion.clock] + 3] = 1, motion.since_s, motion.lag_s
         return row
 
     groups = []
@@ -114,18 +118,16 @@ def solve_lags(motions: Sequence[CameraMotion | None], rigs: Sequence[Mapping[in
         if motion is None or not motion.is_synced:
             return Lag(is_assumed=motion is not None)
         row = terms(motion)
-        correction, stated_variance = float(row @ corrections), float(row**2 @ stated**2)
-        seconds, error_s = (
-            motion.lag_s + correction,
-            float(np.sqrt(min(float(row @ covariance @ row), stated_variance))),
-        )
+        clock = row * is_of_clock
+        seconds, correction = motion.lag_s + float(row @ corrections), float(clock @ corrections)
+        error_s = float(np.sqrt(min(float(clock @ covariance @ clock), float(clock**2 @ stated**2))))
         if index not in known:
             return Lag(0j, 0j, seconds, correction, error_s, fast * float(np.hypot(seconds, error_s)))
         slopes, move = motion.velocity_px * row, abs(motion.velocity_px * seconds) ** 2
         if len(places):
             rig = rig_of[places[abs(places - index).argmin()]]
             slopes, move = slopes - usual_slopes[rig], max(move - usual_moves[rig], 0)
-        variance = min((slopes.conj() @ covariance @ slopes).real, abs(motion.velocity_px) ** 2 * stated_variance)
+        variance = min((slopes.conj() @ covariance @ slopes).real, abs(motion.velocity_px) ** 2 * (row**2 @ stated**2))
         error_px = float(np.sqrt(variance + _VELOCITY_ERROR**2 * move))
         return Lag(motion.velocity_px, motion.spin, seconds, correction, error_s, error_px)
 

@@ -111,7 +111,9 @@ def _beyond_a_step(found: Fit, prior: Knowledge, blocks: _Blocks, unit: float) -
     is_wide = np.hypot(*move[-2:]) >= _LEAST_STEP_PX * max(unit, 1) and max(inner, outer) >= _LEAST_GAP_PX
     if not is_wide or gain < max(_LEAST_GAIN, _LEAST_GAIN_SHARE * found.evidence):
         return None
-    return blocks.region(rectangle if inner >= outer else ~rectangle)
+    if outer > inner and blocks.region(~rectangle) != blocks.region(np.ones_like(rectangle)):
+        return blocks.region(~rectangle)
+    return blocks.region(rectangle)
 
 
 def _likeliest_step(found: Fit, prior: Knowledge, block: Indices, slack: float) -> tuple[Mask, float]:
