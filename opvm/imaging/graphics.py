@@ -7,7 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from opvm.arrays import Bounds, Mask, Pixels
+from opvm.arrays import Bounds, Floats, Mask, Pixels
 from opvm.imaging.resizing import halved
 from opvm.imaging.scene_mask import Graphic, SceneMask, is_ink, ridges
 
@@ -26,6 +26,7 @@ _THICK_PX = 10  # from here on, filling would invent scene
 _DARK_LEVEL = 30
 _MOST_GRAPHICS = 0.3  # of the scene; more than that is a view that did not move
 _MOST_INK = 0.07
+_ONE_WAY = 0.85  # a coherence
 _TILES = 16
 
 
@@ -136,8 +137,12 @@ def with_graphics(mask: SceneMask, samples: Sequence[Sample]) -> SceneMask:
     standing_out = cv2.absdiff(usual, around)
     is_same = (_quantile(departures, 0.85) <= 6) & (standing_out > 10)
     solid = _solids(is_same, fixed, bounds)
-    strokes, core = _strokes(stack, _quantile(departures, 0.75) <= _STEADY_LEVELS, fixed & ~solid, bounds)
+    # The blur evens out the steps of a slanted line.
+    edges = np.stack([cv2.blur(part, (5, 5)) for part in np.sum([sample.edges for sample in samples], 0)])
+    strokes, core = _strokes(stack, edges, _quantile(departures, 0.75) <= _STEADY_LEVELS, fixed & ~solid, bounds)
     strokes |= is_same & _grown(strokes, 7, 7)  # an outline, and ink that some samples' scene hid
+    if _coherence(strokes.view(np.uint8), 2, edges)[1] > _ONE_WAY and not solid.any():
+        return mask  # no letter and no cross among them
     if strokes.sum() + solid.sum() < _LEAST_GRAPHICS_PX:
         return mask
     ink, text = 255, np.zeros_like(strokes)
@@ -194,7 +199,7 @@ def _grown(mask: Mask, width: int, height: int) -> Mask:
     return np.asarray(cv2.dilate(mask.view(np.uint8), np.ones((height, width), np.uint8)) > 0)
 
 
-def _strokes(stack: Pixels, is_steady: Mask, fixed: Mask, bounds: Bounds) -> tuple[Mask, Mask]:
+def _strokes(stack: Pixels, edges: Pixels, is_steady: Mask, fixed: Mask, bounds: Bounds) -> tuple[Mask, Mask]:
     """Thin ridges that most samples have, and their cores of bold and steady ink."""
     contrasts = np.stack([cv2.max(*ridges(image)) for image in stack])
     ridge = (_quantile(contrasts, 0.35) > _STROKE_LEVELS) & _grown(fixed, 5, 5)
@@ -202,13 +207,17 @@ def _strokes(stack: Pixels, is_steady: Mask, fixed: Mask, bounds: Bounds) -> tup
     count, labels, stats, _ = cv2.connectedComponentsWithStats(ridge.view(np.uint8))
     x, y, width, height, area = stats.T
     is_drawn = np.bincount(labels[core], minlength=count) >= np.maximum(0.1 * area, 1)
-    # A lane line or a wire stays put too, if the flight follows it. It is a single line that leaves the view.
+    # Lane lines and kerbs stay put too, if the flight follows them. They all run one way, and out of the view.
     leaves = (np.column_stack([x, y, -x - width, -y - height]) < np.multiply(bounds, (1, 1, -1, -1)) + 8).any(1)
-    for label in np.flatnonzero(is_drawn & leaves & (area > 60)).tolist():
-        sides = cv2.minAreaRect(np.argwhere(labels == label).astype(np.int32))[1]
-        is_drawn[label] = max(sides) < 8 * min(sides)
+    is_drawn &= ~leaves | (_coherence(labels, count, edges) < _ONE_WAY)
     is_drawn[0] = False
     return is_drawn[labels], core & is_drawn[labels]
+
+
+def _coherence(labels: Pixels, count: int, edges: Pixels) -> Floats:
+    """For each label: 1 if its edges all run one way, and 0 if every way alike."""
+    cosine, sine, total = (np.bincount(labels.ravel(), its.ravel(), count) for its in (*edges, np.hypot(*edges)))
+    return np.asarray(np.hypot(cosine, sine) / (total + 1e-6))
 
 
 def _text_rows(strokes: Mask) -> Mask:

@@ -9,6 +9,7 @@ import numpy as np
 from opvm.registration.accuracy import agreement, corner_share, held_out_error
 from opvm.registration.fitting import Fit, Knowledge, any_rig, fit
 from opvm.registration.regions import misaligned_region
+from opvm.registration.repeats import next_best_shift
 from opvm.registration.search import Sweep, candidate_rounds, is_usual_stretch
 from opvm.registration.ties import COARSE, FINE, MIDDLE, Ties, match
 from opvm.registration.transform import Transform
@@ -20,6 +21,7 @@ _LEAST_AGREEMENT = 0.5
 _STOP_SEARCH_EVIDENCE = 90
 _FIRM_EVIDENCE, _FIRM_LEAD = 40, 25
 _USABLE_EVIDENCE, _USABLE_LEAD = 16, 10
+_CLOSE_SHARE = 0.95  # of the whole view's correlation
 _LEAST_STRETCH = 1.04  # less is within the usual range of the parameter `aspect`
 _SLACKS = {COARSE: np.array([3, 2, 1.2, 0.6, 0.3]), MIDDLE: np.array([1.5, 0.8, 0.3]), FINE: np.array([1, 0.4, 0.2])}
 
@@ -129,10 +131,34 @@ def search(views: Views, sweeps: Sequence[Sweep]) -> Match | None:
             break
     if not tried:
         return None
-    best = tried[0].checked(views)
-    rival = next((other.merit for other in tried if not _is_near(other.fit.transform, best.transform, 0.015)), 0)
+    rival = next(
+        (other.merit for other in tried if not _is_near(other.fit.transform, tried[0].fit.transform, 0.015)), 0
+    )
+    refined, is_tie = _at_the_right_period(views, tried[0])
+    best = refined.checked(views)
+    if is_tie:
+        rival = best.evidence
     is_odd = not is_usual_stretch(views, best.transform.ir_stretch)
     return replace(best, rival_evidence=max(rival, 0), has_odd_stretch=is_odd)
+
+
+def _at_the_right_period(views: Views, found: _Refined) -> tuple[_Refined, bool]:
+    """The match, moved along a repeating pattern while the whole view fits better; and whether that is a tie."""
+    if found.fit.evidence < _USABLE_EVIDENCE:
+        return found, False
+    for _ in range(3):
+        shift, share = next_best_shift(found.level)
+        if share < _CLOSE_SHARE:
+            return found, False
+        other = _refine(views, found.level.transform.shifted(shift))
+        if other is None or other.fit.evidence < 0.7 * found.fit.evidence:
+            return found, False
+        if _is_near(other.fit.transform, found.fit.transform, 0.015):
+            return found, False
+        if share <= 1:
+            break
+        found = other
+    return found, True
 
 
 def _with_own_stretch(views: Views, found: _Refined) -> _Refined | None:

@@ -71,6 +71,22 @@ class Cluster:
             poses = [Pose.of(member.transform) for member in self.members.values()]
             self.pose = Pose(*np.mean([(pose.centre, pose.turn) for pose in poses], 0).tolist())
 
+    def pop_slipped(self, measured: Sequence[Measurement | None]) -> list[int]:
+        """Take out the members that lie far from most, and were searched for before the rig could be tried."""
+        if len(self.members) < _MATURE_PAIRS:
+            return []
+        centres = np.array([Pose.of(match.transform).centre for match in self.members.values()])
+        width = next(iter(self.members.values())).transform.ir_size_wh[0]
+        gaps_px = abs(centres - complex(np.median(centres.real), np.median(centres.imag))) * width
+        slipped = []
+        for index, gap_px in zip(list(self.members), gaps_px.tolist(), strict=True):
+            found = measured[index]
+            if found and not found.tried and self.members[index].searched and gap_px > 4 + 3 * np.median(gaps_px):
+                slipped.append(index)
+                del self.members[index]
+                self.__dict__.pop("hint", None)
+        return slipped
+
     @cached_property
     def hint(self) -> Rig:
         return solve_rig(list(self.members.values())[:_PAIRS_FOR_A_HINT])[0]
@@ -129,6 +145,7 @@ def survey(count: int, measurer: Measurer, progress: Progress) -> tuple[list[Mea
         run(batch, "Registering", done, count)
         done += len(batch)
     again = [index for index, found in enumerate(measured) if found and _missed_a_rig(index, found, clusters)]
+    again = sorted([*again, *(index for cluster in clusters for index in cluster.pop_slipped(measured))])
     run(again, "Retrying with the solved rig", 0, len(again))
     return measured, clusters
 

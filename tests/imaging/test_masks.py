@@ -69,9 +69,13 @@ def test_smoke_that_drifts_before_a_still_camera_is_no_movement():
     assert masks.ir.is_whole
 
 
-def test_a_lane_line_that_the_flight_follows_is_not_painted_out():
-    images = [cv2.line(ground(seed), (150, 0), (170, 239), 250, 3) for seed in range(16)]
-    assert np.array_equal(masks_of(images).rgb.painted_out(images[0]), images[0])
+@pytest.mark.parametrize("starts_x", [[150], [150, 156, 162], [5, 300]])
+def test_lane_lines_that_the_flight_follows_are_not_graphics(starts_x):
+    images = [ground(seed) for seed in range(16)]
+    for image in images:
+        for x in starts_x:
+            cv2.line(image, (x, 0), (x + 60, 239), 250, 3)
+    assert masks_of(images).rgb.is_whole
 
 
 def test_a_counter_with_no_fixed_letter_is_found_beside_a_crosshair():

@@ -2,9 +2,10 @@
 
 import cv2
 import numpy as np
+import pytest
 
 import opvm
-from tests.flying import small_shots, true_error
+from tests.flying import frames_of, small_shots, true_error
 
 CENTRE = np.array([159.5, 127.5])
 
@@ -36,3 +37,13 @@ def test_a_lone_pair_at_a_new_zoom_is_not_rejected():
     result, error = registered(1.25, 0)
     assert result.verdict != "reject"
     assert error < 3  # the parallax alone is 2.6 px
+
+
+def test_a_real_chessboard_is_never_matched_a_square_aside(samples):
+    clips = samples / "field/moving_clip"
+    visible, thermal = (frames_of(clips / f"{name}_video.mp4")[::17] for name in ("rgb", "thermal"))
+    pairs = list(zip(visible, thermal, strict=True))
+    for results in (opvm.register_rig(pairs), [opvm.register(*pair) for pair in pairs[-4:]]):
+        centres_x = [result.ir_to_rgb([[655, 533]])[0, 0] for result in results if result.verdict == "pass"]
+        assert len(centres_x) >= len(results) / 2
+        assert centres_x == pytest.approx([612] * len(centres_x), abs=25)  # a square is 53 px
