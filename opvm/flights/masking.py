@@ -21,7 +21,7 @@ def set_masks(rgb: Footage, ir: Footage) -> None:
         partners = dict(zip(rgb_frames[moments].tolist(), ir_frames[moments].tolist(), strict=True))
         for index, frame in rgb.read(sorted(partners)):
             if partners[index] in thermal:
-                yield frame.grey(), thermal[partners[index]]
+                yield frame.rgb(), thermal[partners[index]]
 
     masks = find_masks(read, _MOMENTS)
     if masks and (masks.rgb.size_wh, masks.ir.size_wh) == (rgb.size_wh, ir.size_wh):

@@ -1,6 +1,7 @@
 """When a camera zoomed, from how the scale of its image changed.
 
-A climb changes the scale too, but gently and for longer. A zoom is a change that is brief, sudden or very fast.
+A climb changes the scale too, but gently and for longer. A zoom is a change that is brief, sudden or very fast. Only
+the height tells a gentle zoom from a climb.
 """
 
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from opvm.arrays import Floats, Indices, Mask
@@ -25,6 +27,7 @@ _LEAST_RUN = 3  # steps; fewer between two losses may be chance
 _CLEAR_LIKENESS = 0.35
 _SHARED_VIEW = 0.4  # widths: after a shorter way, two frames of clear ground must match
 _SPEED_RATIO = 1.4
+_GENTLE_RATE, _LEAST_GENTLE, _USUAL_S = 0.01, 0.06, 40.0
 
 
 class Path(NamedTuple):
@@ -40,6 +43,7 @@ class Zooms:
     starts_s: Floats
     ends_s: Floats
     scales: Floats  # positive for a zoom in, and NaN where it could not be measured
+    gentle: "Zooms | None" = None  # the changes that are more likely climbs
 
     def overlap(self, from_s: Floats, to_s: Floats) -> Mask:
         """Whether the camera zooms at some moment between each two times."""
@@ -56,15 +60,19 @@ class Zooms:
         return np.where(self.overlap(times_s, times_s), -1 - np.arange(len(times_s)), resting)
 
     def without_climbs(self, times_s: Floats, heights_m: Floats) -> "Zooms":
-        """Less those that a change of height explains. Heights that are NaN explain nothing."""
+        """These and the gentle changes, less those that a change of height explains. NaN explains nothing."""
+        parts = [self, self.gentle] if self.gentle else [self]
+        spans = np.hstack([[part.starts_s, part.ends_s, part.scales] for part in parts])
+        starts_s, ends_s, changes = spans = spans[:, spans[0].argsort()]
         is_known = heights_m > 0
         if is_known.sum() < 2:
-            return self
+            return Zooms(starts_s, ends_s, changes)
         times_s, scales = times_s[is_known], -np.log(heights_m[is_known])
-        before = np.maximum(np.searchsorted(times_s, self.starts_s, "right") - 1, 0)
-        after = np.minimum(np.searchsorted(times_s, self.ends_s), len(times_s) - 1)
-        is_climb = abs(scales[after] - scales[before] - self.scales) < 0.8 * _LEAST_ZOOM
-        return Zooms(self.starts_s[~is_climb], self.ends_s[~is_climb], self.scales[~is_climb])
+        before = np.maximum(np.searchsorted(times_s, starts_s, "right") - 1, 0)
+        climbs = scales[np.minimum(np.searchsorted(times_s, ends_s), len(times_s) - 1)] - scales[before]
+        # Heights count from take-off, and the ground below may lie higher or lower.
+        is_climb = abs(climbs - changes) < np.maximum(0.8 * _LEAST_ZOOM, 0.4 * abs(climbs))
+        return Zooms(starts_s[~is_climb], ends_s[~is_climb], changes[~is_climb])
 
 
 def find_zooms(path: Path, measure: Callable[[int, int], float]) -> Zooms:
@@ -85,7 +93,29 @@ def find_zooms(path: Path, measure: Callable[[int, int], float]) -> Zooms:
             change = direct if abs(direct - change) < 0.25 * abs(change) else change
         change -= climb_rate * (times_s[end] - times_s[start])
         found.append((times_s[start], times_s[end], np.nan if is_unexplained[start:end].any() else change))
-    return Zooms(*np.reshape(found, (-1, 3)).T)
+    starts_s, ends_s, scales = np.reshape(found, (-1, 3)).T
+    return Zooms(starts_s, ends_s, scales, _gentle_changes(times_s, changes, is_zooming))
+
+
+def _gentle_changes(times_s: Floats, changes: Floats, is_zooming: Mask) -> Zooms:
+    """Spans whose rate leaves the usual one. That is not zero for a camera that looks ahead."""
+    lengths_s = np.diff(times_s)
+    steps_a_second = max(round(1 / np.median(lengths_s)), 1)
+    rates = pd.Series(changes / lengths_s).mask(is_zooming)
+    usual = rates.rolling(round(_USUAL_S * steps_a_second), min_periods=1, center=True).median()
+    excess = ((rates - usual).rolling(steps_a_second, min_periods=1, center=True).mean()).mask(is_zooming).to_numpy()
+    found, is_taken = [], is_zooming.copy()
+    for start, end in sorted(_runs(excess > _GENTLE_RATE) + _runs(excess < -_GENTLE_RATE)):
+        if abs(change := excess[start:end] @ lengths_s[start:end]) > _LEAST_GENTLE:
+            # It eases in and out below the threshold, so it is taken to last a second longer each way.
+            is_free = np.zeros(len(changes), bool)
+            is_free[max(start - steps_a_second, 0) : end + steps_a_second] = True
+            for first, last in _runs(is_free & ~is_taken):
+                if first < end and last > start:
+                    found.append((times_s[first], times_s[last], change))
+                    is_taken[first:last] = True
+    starts_s, ends_s, scales = np.reshape(found, (-1, 3)).T
+    return Zooms(starts_s, ends_s, scales)
 
 
 def _runs(flags: Mask) -> list[list[int]]:

@@ -11,20 +11,23 @@ _PLAIN_LEVELS = 2  # what compression leaves in a plain area
 _STEP_LEVELS = 5
 _STRAIGHT_SHARE = 0.35  # of a side must step at one row; the rest of the scene may be as dark as its bar
 _BLEED_PX = 2  # a border's edge bleeds into the scene by compression, and again by resampling
+_DEEPEST_LONE_BAR = 0.17  # of the image, for a bar at the top or one with text, that has none opposite
+_TOP = 1
 _LEAST_SCENE = 0.2  # of the image, each way
 
 
 def find_bounds(image: Pixels) -> Bounds:
     """The scene inside a grey image's border, or the whole image.
 
-    A border is one level up to a straight edge, which a clipped sky or an unlit field does not have.
+    A border is one level up to a straight edge, which a skyline or an unlit field does not have.
     """
     sides = _sides(image)
     widths = [_border_width(side) for side in sides]
     for index, side in enumerate(sides):
         opposite = widths[index - 2]
-        if widths[index] > _BLEED_PX and not opposite and not _is_plain(side, widths[index], 0.995):
-            widths[index] = 0  # bars with text in them come in twos; this may be a horizon with a ship on it
+        is_deep = widths[index] > _DEEPEST_LONE_BAR * 2 * len(side)
+        if is_deep and not opposite and (index == _TOP or not _is_plain(side, widths[index], 0.995)):
+            widths[index] = 0  # a clipped sky over a level horizon, or a calm sea with a ship on it
         elif opposite and not widths[index] and _mirrors(side, sides[index - 2], opposite):
             widths[index] = opposite
     return _bounds(image, widths)
@@ -37,7 +40,7 @@ def common_bounds(images: Sequence[Pixels]) -> Bounds:
     widths = []
     for index, seen in enumerate(found.T):
         usual = int(np.quantile(seen[seen > 0], 0.5, method="higher")) if seen.any() else 0
-        is_shared = np.sum(seen > 0) >= min(2, len(images))
+        is_shared = np.sum(seen > 0) >= min(2, len(images)) and np.ptp(seen[seen > 0]) <= _BLEED_PX
         is_shared = is_shared and all(_is_plain(_sides(image)[index], usual, 0.7) for image in images)
         widths.append(usual if is_shared else 0)
     return _bounds(images[0], widths)

@@ -7,14 +7,14 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from opvm.arrays import Bounds, Floats, Mask, Pixels
+from opvm.arrays import Bounds, Floats, Mask, Pixels, Size
 from opvm.imaging.resizing import halved
 from opvm.imaging.scene_mask import Graphic, SceneMask, is_ink, ridges
 
-WORKING_SIDE = 1100  # images are halved until they are no larger
 LEAST_VIEWS = 3
 _MANY_VIEWS = 6  # past this, chance hardly ever lines them up
 
+_WORKING_SIDE = 1100  # images are halved until they are no larger
 _EDGE_LEVELS = 5.0  # a pixel
 _STROKE_LEVELS = 20  # above or below its surroundings; white on a light roof stands out no more
 _BOLD_LEVELS = 40
@@ -22,12 +22,18 @@ _STEADY_LEVELS = 12  # how much drawn ink varies from frame to frame
 _LEAST_EDGE_PX = 14
 _LEAST_GRAPHICS_PX = 80
 _LEAST_LINE_PX = 15
-_THICK_PX = 10  # from here on, filling would invent scene
-_DARK_LEVEL = 30
+_THICK = 1 / 64  # of the width; from here on, filling would invent scene
+_DARK_LEVEL, _BLACK_LEVEL = 30, 12
 _MOST_GRAPHICS = 0.3  # of the scene; more than that is a view that did not move
 _MOST_INK = 0.07
 _ONE_WAY = 0.85  # a coherence
+_UNIT = 127
 _TILES = 16
+
+
+def working_side(size_wh: Size) -> int:
+    """The longest that a sample of an image of this size gets. Small text on 4K must stay legible."""
+    return _WORKING_SIDE if max(size_wh) <= 2 * _WORKING_SIDE else 2 * _WORKING_SIDE
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +43,20 @@ class Sample:
     pixels: Pixels
 
     @classmethod
-    def of(cls, image: Pixels) -> "Sample":
-        while max(image.shape) > WORKING_SIDE:
+    def of(cls, image: Pixels, side: int = _WORKING_SIDE) -> "Sample":
+        while max(image.shape) > side:
             image = halved(image)
         return cls(np.ascontiguousarray(image))
 
     @cached_property
     def edges(self) -> Pixels:
-        return _edge_directions(self.pixels, _EDGE_LEVELS)
+        """(2, height, width) int8: the cosine and sine of twice the gradient's angle, or zero off the edges."""
+        dx, dy = (cv2.Sobel(self.pixels, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
+        xx, yy = dx * dx, dy * dy
+        energy = xx + yy
+        is_edge = cv2.threshold(energy, _EDGE_LEVELS**2, _UNIT, cv2.THRESH_BINARY)[1]
+        scale = cv2.divide(is_edge, energy + np.float32(1e-6))
+        return np.stack([(xx - yy) * scale, 2 * dx * dy * scale]).astype(np.int8)
 
     def detail(self, bounds: Bounds) -> Pixels:
         """Of the scene, at a size where grain has averaged out."""
@@ -84,9 +96,7 @@ def _has_moved(rgb: tuple[float, float], ir: tuple[float, float]) -> bool:
 
 def _fixed_edges(samples: Sequence[Sample], bounds: Bounds) -> Mask:
     """Edges that have the same place and direction in most samples. `bounds` are at the working size."""
-    total = np.zeros_like(samples[0].edges)
-    for sample in samples:
-        total += sample.edges
+    total = _summed_edges(samples)
     # With few samples, chance lines up some of them, so nearly all must agree.
     least = min(0.5 * len(samples) + 1.6, 0.96 * len(samples))
     left, top, right, bottom = bounds
@@ -138,9 +148,11 @@ def with_graphics(mask: SceneMask, samples: Sequence[Sample]) -> SceneMask:
     is_same = (_quantile(departures, 0.85) <= 6) & (standing_out > 10)
     solid = _solids(is_same, fixed, bounds)
     # The blur evens out the steps of a slanted line.
-    edges = np.stack([cv2.blur(part, (5, 5)) for part in np.sum([sample.edges for sample in samples], 0)])
+    edges = np.stack([cv2.blur(part, (5, 5)) for part in _summed_edges(samples)])
     strokes, core = _strokes(stack, edges, _quantile(departures, 0.75) <= _STEADY_LEVELS, fixed & ~solid, bounds)
     strokes |= is_same & _grown(strokes, 7, 7)  # an outline, and ink that some samples' scene hid
+    is_followed = _followed_objects(strokes | solid | fixed, bounds)
+    strokes, core, solid, fixed = (kind & ~is_followed for kind in (strokes, core, solid, fixed))
     if _coherence(strokes.view(np.uint8), 2, edges)[1] > _ONE_WAY and not solid.any():
         return mask  # no letter and no cross among them
     if strokes.sum() + solid.sum() < _LEAST_GRAPHICS_PX:
@@ -158,6 +170,20 @@ def with_graphics(mask: SceneMask, samples: Sequence[Sample]) -> SceneMask:
     if np.mean(graphics[top:bottom, left:right] > 0) > _MOST_GRAPHICS:
         return mask
     return replace(mask, graphics=graphics, ink=ink)
+
+
+def with_bold_strokes(mask: SceneMask, visible: Pixels) -> SceneMask:
+    """The mask, with the bold thin lines of a single grey image that is otherwise black, whatever their colour.
+
+    This is for views that never move. It is a guess, so it only keeps them out of the evidence.
+    """
+    if np.quantile(mask.cropped(visible)[::16, ::16], 0.7) > _BLACK_LEVEL:
+        return mask
+    lines = (ridges(Sample.of(visible).pixels)[0] > _BOLD_LEVELS).view(np.uint8)
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(cv2.dilate(lines, np.ones((3, 3), np.uint8)))
+    is_stroke = stats[:, 2:4].max(1) >= _LEAST_LINE_PX  # and no lamp
+    is_stroke[0] = False
+    return replace(mask, graphics=is_stroke[labels] * np.uint8(Graphic.FIXED)) if is_stroke.any() else mask
 
 
 def with_crosshair(mask: SceneMask, thermal: Pixels) -> SceneMask:
@@ -181,18 +207,20 @@ def with_crosshair(mask: SceneMask, thermal: Pixels) -> SceneMask:
     return replace(mask, graphics=cv2.dilate(ink, np.ones((3, 3), np.uint8)) * np.uint8(Graphic.FIXED))
 
 
-def _edge_directions(image: Pixels, least_levels: float) -> Pixels:
-    """(2, height, width): the cosine and sine of twice the gradient's angle, and zero where there is no edge."""
-    dx, dy = (cv2.Sobel(image, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
-    xx, yy = dx * dx, dy * dy
-    energy = xx + yy
-    scale = cv2.divide(cv2.threshold(energy, least_levels**2, 1, cv2.THRESH_BINARY)[1], energy + np.float32(1e-6))
-    return np.stack([(xx - yy) * scale, 2 * dx * dy * scale])
+def _summed_edges(samples: Sequence[Sample]) -> Pixels:
+    total = np.zeros(samples[0].edges.shape, np.int16)
+    for sample in samples:
+        total += sample.edges
+    return total / np.float32(_UNIT)
 
 
 def _quantile(stack: Pixels, share: float) -> Pixels:
     rank = int(share * (len(stack) - 1))
     return np.asarray(np.sort(stack, axis=0, kind="stable")[rank])
+
+
+def _thick_px(image: Pixels) -> int:
+    return max(round(_THICK * max(image.shape)), 6)
 
 
 def _grown(mask: Mask, width: int, height: int) -> Mask:
@@ -212,6 +240,21 @@ def _strokes(stack: Pixels, edges: Pixels, is_steady: Mask, fixed: Mask, bounds:
     is_drawn &= ~leaves | (_coherence(labels, count, edges) < _ONE_WAY)
     is_drawn[0] = False
     return is_drawn[labels], core & is_drawn[labels]
+
+
+def _followed_objects(drawn: Mask, bounds: Bounds) -> Mask:
+    """Compact shapes in the middle of the view. A gimbal can hold a car there, and no payload puts its logo there."""
+    closed = cv2.morphologyEx(drawn.view(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 7), np.uint8))
+    count, labels, stats, centres = cv2.connectedComponentsWithStats(closed)
+    width, height, area = stats[:, 2:].T
+    places = (centres - bounds[:2]) / np.subtract(bounds[2:], bounds[:2])
+    is_object = (abs(places - 0.5) < 0.3).all(1) & (width < 4 * height) & (np.minimum(width, height) >= 6)
+    for label in range(1, count):
+        if is_object[label]:  # a cross or a bracket fills little of its hull
+            hull = cv2.convexHull(np.argwhere(labels == label).astype(np.int32))
+            is_object[label] = area[label] > 0.75 * cv2.contourArea(hull)
+    is_object[0] = False
+    return np.asarray(is_object[labels])
 
 
 def _coherence(labels: Pixels, count: int, edges: Pixels) -> Floats:
@@ -247,12 +290,12 @@ def _solids(is_same: Mask, fixed: Mask, bounds: Bounds) -> Mask:
     left, top, right, bottom = bounds
     inside = np.zeros_like(fixed)
     inside[top + 2 : bottom - 2, left + 2 : right - 2] = True
-    fence = _grown(fixed, 3, 3)
-    thick = cv2.morphologyEx((is_same & inside).view(np.uint8), cv2.MORPH_OPEN, np.ones((_THICK_PX,) * 2, np.uint8))
+    fence, thick_px = _grown(fixed, 3, 3), _thick_px(fixed)
+    thick = cv2.morphologyEx((is_same & inside).view(np.uint8), cv2.MORPH_OPEN, np.ones((thick_px,) * 2, np.uint8))
     _, labels, stats, _ = cv2.connectedComponentsWithStats(thick)
     _, drawings = cv2.connectedComponents((fence | (thick > 0)).view(np.uint8))
     solid = np.zeros_like(fixed)
-    for label in np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= 2 * _THICK_PX**2).tolist():
+    for label in np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= 2 * thick_px**2).tolist():
         body = labels == label + 1
         rim = _grown(body, 3, 3) & ~body & inside
         if rim.any() and fence[rim].mean() > 0.6:

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from opvm.arrays import Bounds, Mask, Pixels, Size
+from opvm.imaging.stretch import levels_of, stretch
 
 _INK_LEVELS = 15
 
@@ -94,22 +95,22 @@ class SceneMask:
         return [(x, y, x + width, y + height) for x, y, width, height, _ in stats[1:].tolist()]
 
     def painted_out(self, image: Pixels) -> Pixels:
-        """The image, grey or RGB and at any size, with thin strokes and letters filled from their surroundings.
+        """The image at any size, with thin strokes and letters filled from their surroundings.
 
-        Measured values are a record, and stay as they are.
+        It is RGB, grey, or measured values.
         """
-        if self.graphics is None or image.dtype != np.uint8 or not self.has(Graphic.STROKE | Graphic.TEXT):
+        if self.graphics is None or not self.has(Graphic.STROKE | Graphic.TEXT):
             return image
         size = image.shape[1], image.shape[0]
         scale = max(round(size[0] / self.graphics.shape[1]), 1)
         strokes, text = self.where(Graphic.STROKE, size), self.where(Graphic.TEXT, size)
-        grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+        grey = brightness(image)
         for x, y, width, height, _ in cv2.connectedComponentsWithStats(text)[2][1:].tolist():
             zone = np.s_[y : y + height, x : x + width]
             strokes[zone] |= text[zone] * is_ink(grey[zone], self.ink, scale=scale)
         # Compression leaves a halo around each stroke, in which the text could still be read.
         strokes = cv2.dilate(strokes, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (3 + 2 * scale,) * 2))
-        return cv2.inpaint(image, strokes, 2, cv2.INPAINT_TELEA)
+        return cv2.inpaint(image, strokes, 2, cv2.INPAINT_TELEA if image.dtype == np.uint8 else cv2.INPAINT_NS)
 
     def flattened(self, grey: Pixels) -> Pixels:
         """A small uint8 copy of the image, blurred over all that is not scene. It is for statistics, not for show."""
@@ -130,6 +131,14 @@ class SceneMask:
 class Masks(NamedTuple):
     rgb: SceneMask
     ir: SceneMask
+
+
+def brightness(image: Pixels) -> Pixels:
+    """uint8 grey in which any bright ink is near white: RGB's largest channel, or measured values stretched."""
+    if image.ndim == 3:
+        red, green, blue = cv2.split(image)
+        return cv2.max(cv2.max(red, green), blue)
+    return image if image.dtype == np.uint8 else stretch(image, levels_of(image))
 
 
 def ridges(grey: Pixels, scale: int = 1) -> tuple[Pixels, Pixels]:

@@ -17,7 +17,7 @@ ZOOMED = "too dark to check, and the thermal camera zoomed since the frames that
 _FEW_PAIRS = "too dark to check, and too few pairs show how steady the rig is"
 _RUN = 12  # frames; a rig can slip in mid-flight, which the whole flight's sum would hide
 _CHECK_ERROR_PX = 0.25
-_SURE_OFFSET_PX = 1.5  # a few lamps can give less by chance, so it does not overrule the lit frames
+_SURE_OFFSET_PX = 0.75  # a few lamps can give less by chance, so it does not overrule the lit frames
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ def solve_lags(motions: Sequence[CameraMotion | None], rigs: Sequence[Mapping[in
         if len(places):
             rig = rig_of[places[abs(places - index).argmin()]]
             slopes, move = slopes - usual_slopes[rig], max(move - usual_moves[rig], 0)
-        variance = min((slopes.conj() @ covariance @ slopes).real, abs(motion.velocity_px) ** 2 * (row**2 @ stated**2))
+        variance = min((slopes.conj() @ covariance @ slopes).real, abs(slopes) ** 2 @ stated**2)
         error_px = float(np.sqrt(variance + _VELOCITY_ERROR**2 * move))
         return Lag(motion.velocity_px, motion.spin, seconds, correction, error_s, error_px)
 

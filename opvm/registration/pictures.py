@@ -14,7 +14,7 @@ import numpy as np
 
 from opvm.arrays import Pixels, Size
 from opvm.errors import BadFileError, OpvmError
-from opvm.imaging.graphics import LEAST_VIEWS, WORKING_SIDE
+from opvm.imaging.graphics import LEAST_VIEWS, working_side
 from opvm.imaging.masking import find_masks
 from opvm.imaging.metadata import PhotoInfo, read_info
 from opvm.imaging.scene_mask import Masks
@@ -102,8 +102,13 @@ def to_8_bit(values: Pixels) -> Pixels:
 
 def views_of(rgb: Picture, thermal: Thermal, masks: Masks | None = None) -> Views:
     ir = to_8_bit(thermal.values)
-    grey, size, shrink = _reduced_grey(rgb, _MATCHING_WIDTH)
-    views = Views(grey, ir, rgb_size_wh=size, rgb_shrink=shrink, masks=masks)
+    if isinstance(rgb, str | os.PathLike):
+        size = read_info(Path(rgb)).size_wh
+        shrink = _shrink(size, _MATCHING_WIDTH)
+        grey = read_visible(Path(rgb), grey=True, shrink=shrink)
+        views = Views(grey, ir, rgb_size_wh=size, rgb_shrink=shrink, masks=masks)
+    else:
+        views = Views(_grey(np.asarray(rgb)), ir, masks=masks)
     _check_size(views.rgb_size_wh, rgb if _is_path(rgb) else "the visible picture")
     _check_size(views.ir_size_wh, f"the thermal partner of {rgb}" if _is_path(rgb) else "the thermal picture")
     return views
@@ -117,7 +122,7 @@ def masks_of_flight(pairs: Sequence[tuple[Picture, Picture]]) -> list[Masks | No
 
     def load(index: int) -> tuple[Pixels, Pixels] | None:
         with suppress(OpvmError):  # registering it names the fault
-            return _reduced_grey(pairs[index][0], WORKING_SIDE // 2 + 1)[0], as_thermal(pairs[index][1]).values
+            return _colour_sample(pairs[index][0]), as_thermal(pairs[index][1]).values
         return None
 
     def read(members: list[int], places: Sequence[int]) -> Iterator[tuple[Pixels, Pixels]]:
@@ -139,14 +144,17 @@ def _size_of(picture: Picture) -> Size | None:
     return None
 
 
-def _reduced_grey(rgb: Picture, least_width: int) -> tuple[Pixels, Size, int]:
-    """The grey image, its full size, and by how much a file was reduced in decoding."""
-    if not _is_path(rgb):
-        grey = _grey(np.asarray(rgb))
-        return grey, (grey.shape[1], grey.shape[0]), 1
-    size = read_info(Path(rgb)).size_wh
-    shrink = next(shrink for shrink in (4, 2, 1) if max(size) / shrink >= least_width or shrink == 1)
-    return read_visible(Path(rgb), grey=True, shrink=shrink), size, shrink
+def _colour_sample(rgb: Picture) -> Pixels:
+    """Red ink hardly shows in grey."""
+    if _is_path(rgb):
+        size = read_info(Path(rgb)).size_wh
+        return read_visible(Path(rgb), shrink=_shrink(size, working_side(size) // 2 + 1))
+    image = np.asarray(rgb)
+    return image if image.dtype == np.uint8 and image.shape[2:] == (3,) else _grey(image)
+
+
+def _shrink(size: Size, least_width: int) -> int:
+    return next(shrink for shrink in (4, 2, 1) if max(size) / shrink >= least_width or shrink == 1)
 
 
 def _check_size(size: Size, name: str | os.PathLike[str]) -> None:

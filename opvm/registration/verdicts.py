@@ -1,7 +1,7 @@
 """From a flight's measurements to a transform, an error and a verdict for each pair."""
 
 from bisect import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -53,7 +53,7 @@ def register_with(
 ) -> list[Registration]:
     """The same, for a caller that has its own way to load and measure shots. There is a limit for each."""
     measured, clusters = survey(len(limits_px), measurer, progress)
-    clusters, motions = _without_flukes(clusters), motions or [None] * len(measured)
+    clusters, motions = _without_flukes(clusters, measured), motions or [None] * len(measured)
     # Rigs are solved for simultaneous exposures, and each pair gets its own lag back at the end.
     lags = solve_lags(motions, [cluster.members for cluster in clusters])
     for cluster in clusters:
@@ -123,16 +123,22 @@ def _is_chance(match: Match, rig: Rig) -> bool:
     return not (match.is_convincing or (is_new_zoom and match.evidence >= 0.4 * rig.typical_evidence > 0))
 
 
-def _without_flukes(clusters: Sequence[Cluster]) -> list[Cluster]:
+def _without_flukes(clusters: Sequence[Cluster], measured: Sequence[Measurement | None]) -> list[Cluster]:
     """A pair or two that leave their flight's rig must be at a new zoom, and match about as well as the others do.
 
-    At the same zoom, they are more likely overlapping pictures from two different shots.
+    At the same zoom, they are more likely overlapping pictures from two different shots. And where most clear pairs
+    match nothing, one that matches with many corners at odds is more likely a street like its own.
     """
+    clear = Counter(found.cameras for found in measured if found and found.rgb_clarity >= DIM_CLARITY)
     largest = {cluster.cameras: cluster for cluster in sorted(clusters, key=lambda cluster: len(cluster.members))}
 
     def is_fluke(cluster: Cluster, usual: Cluster) -> bool:
-        if len(cluster.members) >= PAIRS_TO_VOUCH or len(usual.members) < PAIRS_TO_VOUCH:
+        if len(cluster.members) >= PAIRS_TO_VOUCH:
             return False
+        if len(usual.members) < PAIRS_TO_VOUCH:
+            matched = sum(len(other.members) for other in clusters if other.cameras == cluster.cameras)
+            is_rare = 4 * matched <= clear[cluster.cameras]
+            return is_rare and not any(match.is_convincing for match in cluster.members.values())
         same_zoom = cluster.pose.gap(replace(usual.pose, centre=cluster.pose.centre)) < 1
         return same_zoom or cluster.hint.typical_evidence < 2 * _USUAL_SHARE * usual.hint.typical_evidence
 
@@ -152,7 +158,7 @@ def _own(match: Match, pair: Placed, rig: Rig | None, doubt: str) -> Registratio
 
 def _weak(found: Measurement, match: Match, rig: Rig | None) -> Registration:
     doubt = "another position matches nearly as well" if match.ambiguous else "few tie points agree"
-    doubt = "it lies far from its flight's rig" if match.is_firm else doubt
+    doubt = "the flight's other pairs do not confirm its position" if match.is_firm else doubt
     if rig is None:
         return _own(match, next(solve_rig([match])[1]), None, doubt)
     pair = place(match, Knowledge.around(rig.transform.parameters, rig.covariance), rig.covariance, rig.play)

@@ -38,14 +38,15 @@ def test_dark_frames_on_a_swaying_camera_are_kept_at_their_true_accuracy(tmp_pat
     assert timing["offset_s"] + timing["drift"] * 4 == pytest.approx(flight.rgb_time_of(4), abs=0.003)
 
 
-def test_dark_frames_take_no_rig_across_a_zoom(tmp_path):
-    plan = [Leg(5, "cruise"), Leg(2, "cruise", "black"), Leg(3, "cruise", "black", Zoom(ir=1.4, logged=False))]
+@pytest.mark.parametrize("zoom", [Zoom(ir=1.4, logged=False), Zoom(ir=1.15, seconds=5, logged=False)])
+def test_dark_frames_take_no_rig_across_a_zoom(tmp_path, zoom):
+    plan = [Leg(5, "cruise"), Leg(3, "cruise", "black"), Leg(zoom.seconds + 2, "cruise", "black", zoom)]
     pairs, _, _ = built(tmp_path, plan, rgb_rate=15, ir_rate=15, sway_deg=1.5)
-    before, after = pairs[pairs["rgb_time_s"].between(5, 6.7)], pairs[pairs["rgb_time_s"] > 7.1]
+    before, off = pairs[pairs["rgb_time_s"].between(5, 6.5)], pairs[pairs["true_px"] > 2]
     assert set(before["status"]) == {"kept"}
-    assert len(after) >= 2
-    assert after["reason"].str.contains("zoomed").all()
-    assert after["error_px"].isna().all()
+    assert len(off) >= 2
+    assert off["reason"].str.contains("zoomed").all()
+    assert off["error_px"].isna().all()
 
 
 @pytest.fixture(scope="module")

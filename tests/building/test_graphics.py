@@ -45,7 +45,9 @@ def test_what_is_not_scene_is_neither_matched_nor_written(tmp_path, overlay, sai
 
 
 @pytest.mark.parametrize("count", [1, 5])
-@pytest.mark.parametrize("overlay", [Overlay.full(), Overlay(margins=(0.1,) * 4, margin_level=255)])
+@pytest.mark.parametrize(
+    "overlay", [Overlay.full(), Overlay.full(ink=(0, 255, 0)), Overlay(margins=(0.1,) * 4, margin_level=255)]
+)
 def test_graphics_alone_pass_no_pair(tmp_path, overlay, count):
     files = write_photo_card(tmp_path, shots_with(overlay, ["black"] * count))
     assert [result.verdict for result in opvm.register_rig(files)] == ["reject"] * count

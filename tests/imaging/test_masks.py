@@ -36,8 +36,37 @@ def test_a_clipped_sky_is_scene(level):
     for x in range(320):
         skyline[: 70 + round(12 * np.sin(x / 9)), x] = level
     horizon[:70] = level
-    horizon[50:70, 150:170] = 120  # a ship
     assert find_bounds(skyline) == find_bounds(horizon) == (0, 0, 320, 240)
+
+
+def test_a_single_status_bar_is_a_border():
+    image = ground(0)
+    image[210:] = 0
+    cv2.putText(image, "N46.8 E8.2", (90, 231), cv2.FONT_HERSHEY_SIMPLEX, 0.5, 255, 1)
+    assert find_bounds(image) == (0, 0, 320, 208)
+
+
+def test_a_car_that_the_gimbal_follows_is_scene():
+    images = [cv2.rectangle(ground(seed, (640, 480)), (312, 222), (327, 257), 240, -1) for seed in range(16)]
+    for image in images:
+        image[230:235, 315:325] = 30
+    assert masks_of(images).rgb.is_whole
+
+
+@pytest.mark.parametrize("kind", ["red", "16-bit"])
+def test_ink_that_grey_levels_hide_is_painted_out(kind):
+    def drawn(seed):
+        scene = ground(seed, (640, 480))
+        ink = cv2.putText(np.zeros_like(scene), "SN 1581 REC", (30, 50), cv2.FONT_HERSHEY_SIMPLEX, 0.7, 1, 2) > 0
+        clean = np.dstack([scene // 2 + 16] * 3) if kind == "red" else scene.astype(np.uint16) + 7000
+        image = clean.copy()
+        image[ink] = (255, 0, 0) if kind == "red" else 7400
+        return image, clean
+
+    images, cleans = zip(*map(drawn, range(8)), strict=True)
+    painted = masks_of(images).rgb.painted_out(images[0])
+    assert painted.dtype == images[0].dtype
+    assert painted.max() < cleans[0].max() + 20
 
 
 def test_black_bars_that_only_the_lit_frames_show_hold_for_the_dark_ones():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import opvm
+from opvm.simulation import Aircraft, simulate_shots
 from tests.flying import frames_of, small_shots, true_error
 
 CENTRE = np.array([159.5, 127.5])
@@ -47,3 +48,10 @@ def test_a_real_chessboard_is_never_matched_a_square_aside(samples):
         centres_x = [result.ir_to_rgb([[655, 533]])[0, 0] for result in results if result.verdict == "pass"]
         assert len(centres_x) >= len(results) / 2
         assert centres_x == pytest.approx([612] * len(centres_x), abs=25)  # a square is 53 px
+
+
+def test_a_flight_of_wrong_partners_passes_none_at_a_like_junction():
+    shots = simulate_shots(8, seed=3, aircraft=Aircraft.drawn(0, rgb_size_wh=(1280, 720)))
+    visible = [cv2.resize(shot.rgb[:, 190:1090], (1280, 1024)) for shot in shots]
+    results = opvm.register_rig((rgb, shots[(place + 4) % 8].ir_8bit) for place, rgb in enumerate(visible))
+    assert "pass" not in [result.verdict for result in results]
