@@ -53,6 +53,8 @@ def find_places(
     count = len(shots.flight)
     follows = np.append(False, shots.flight[1:] == shots.flight[:-1])
     along, links, loose = find_links(shots.landmarks, follows, progress, recall)
+    if not when_in_doubt:
+        links = {couple: link for couple, link in links.items() if couple in along or not link.is_thin}
     has_position = np.isfinite(shots.lat + shots.lon)
     tables = [_couples(np.array(list(links), int).reshape(-1, 2), count), _couples(_twins(shots, follows), count)]
     # A wrong revisit would fold the whole mosaic, so the one without any counts as well.

@@ -20,6 +20,7 @@ _BORDER = 12
 _SKETCH_SIDE = 72
 _LEAST_POINTS, _SURE_POINTS = 7, 40
 _LEAST_CORRELATION = 0.6
+_THIN_OVERLAP = 0.2
 _LOOSE_POINTS, _LOOSE_CORRELATION = 9, 0.18
 _BANDS, _BUCKET_REACH, _MOST_BITS_APART = 12, 2, 44
 
@@ -30,6 +31,7 @@ class Link(NamedTuple):
     turn: complex
     shift: complex
     is_firm: bool = True  # or else the scene is likely the same, but seen from elsewhere
+    is_thin: bool = False  # one camera alone agrees, on a corner of the view, as at a like crossing
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +95,11 @@ def find_link(first: Landmarks, second: Landmarks) -> Link | None:
         return None
     # With depth in the scene the pictures fit less well. Text burnt into them matches only where it stands.
     is_sure = agree.sum() >= _SURE_POINTS and abs(link.turn - 1) + abs(link.shift) > 0.02
-    correlation = max(_correlation(a.sketch, b.sketch, link) for a, b in cameras)
+    other, correlation = sorted(_correlation(a.sketch, b.sketch, link) for a, b in cameras)
     if correlation >= _LEAST_CORRELATION * (0.5 if is_sure else 1):
-        return link
+        sides = 2 * np.array([first.half_size.real, first.half_size.imag])
+        overlap = np.maximum(1 - abs(np.array([link.shift.real, link.shift.imag])) / sides, 0).prod()
+        return link._replace(is_thin=bool(overlap < _THIN_OVERLAP and other < _LEAST_CORRELATION / 2))
     return link._replace(is_firm=False) if agree.sum() >= _LOOSE_POINTS and correlation >= _LOOSE_CORRELATION else None
 
 
