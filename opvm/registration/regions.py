@@ -32,7 +32,8 @@ _NEAR_PX = 6.4  # sunlit and warm sides of the same trees can lie this far apart
 _CONFIRMED_EVIDENCE = 0.5  # for each tie of a block
 _FEWEST_OPEN = 7  # unconfirmed blocks: a fifth of the view
 _LEAST_PEAK = 5.6  # standard deviations; chance seldom gives over 5
-_DISTANCES = np.hypot(*np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1]).ravel()
+_LEAST_RIDGE, _RIDGE_SHARE = 7.0, 0.8
+_SHIFTS = np.ravel(np.arange(-_REACH, _REACH + 1) + 1j * np.arange(-_REACH, _REACH + 1)[:, None])
 
 
 def _rectangles() -> Floats:
@@ -152,8 +153,13 @@ def _matching_elsewhere(views: Views, level: Level, found: Fit, blocks: _Blocks)
     by_edges, by_detail = sums / (sums.std(2, keepdims=True) + 1e-6)
     # Detail may have either sign, since contrast can reverse. Edges cannot.
     scores = np.hypot(np.maximum(by_edges, 0), by_detail)
-    near, far = scores[:, _DISTANCES * min(level.step, 2) <= _NEAR_PX].max(1), scores.max(1)
+    near, far = scores[:, abs(_SHIFTS) * min(level.step, 2) <= _NEAR_PX].max(1), scores.max(1)
     clearness = np.where(far > 1.2 * near, far - near / 4, 0)
+    # One road matches any parallel one, which gives a ridge and no peak. That must be far clearer.
+    for region in np.flatnonzero((clearness >= _LEAST_PEAK) & (clearness < _LEAST_RIDGE)).tolist():
+        from_peak = abs(_SHIFTS - _SHIFTS[scores[region].argmax()])
+        if scores[region, (from_peak >= 4) & (from_peak <= 6)].max() > _RIDGE_SHARE * far[region]:
+            clearness[region] = 0
     if clearness.max() < _LEAST_PEAK:
         return None
     return blocks.region(regions[clearness.argmax()] > 0)

@@ -1,7 +1,7 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from opvm.imaging.borders import find_bounds
@@ -23,6 +23,7 @@ def masks_of(images):
 @given(st.tuples(*[st.one_of(st.just(0), st.integers(4, 70))] * 4), st.sampled_from([0, 16, 255]), st.booleans())
 def test_a_border_is_found_to_within_its_bleed(widths, level, is_jpeg):
     left, top, right, bottom = widths
+    assume(bottom or top <= 40)  # a deep band at the top alone is sky
     image = cv2.copyMakeBorder(ground(0), top, bottom, left, right, cv2.BORDER_CONSTANT, value=level)
     if is_jpeg:
         image = cv2.imdecode(cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 85])[1], cv2.IMREAD_GRAYSCALE)
