@@ -261,7 +261,7 @@ def _digest(path: Path) -> str:
 def _files(dataset: Path) -> dict[str, str]:
     """The offsets that `register` keeps are left out, as a note that was cut short stays among them."""
     paths = {path.relative_to(dataset).as_posix(): path for path in dataset.rglob("*")}
-    kept = (".cache/offsets-", ".cache/mends-")
+    kept = (".cache/offsets-", ".cache/mends-", ".cache/objects-")
     return {
         name: _digest(path)
         for name, path in paths.items()

@@ -120,7 +120,8 @@ def test_a_full_disk_is_an_os_error_that_names_the_file_and_changes_nothing(inpu
     ):
         with pytest.raises(OSError, match=dataset.name), no_room_past(size):
             change()
-        assert files_of(dataset) == before
+        # What a merge had measured stays for the next run.
+        assert {name: data for name, data in files_of(dataset).items() if "/object-offsets-" not in name} == before
 
 
 def test_the_command_line_says_that_the_disk_is_full(inputs, dataset, capsys, monkeypatch):

@@ -28,7 +28,6 @@ from opvm.registration.lag import CameraMotion
 from opvm.registration.pictures import views_of
 from opvm.registration.verdicts import register_views
 
-_SHORTEST_SPAN_S = 0.005
 _ROUGHLY_SYNCED_S = 0.06  # over this long, a velocity still predicts the camera's motion
 
 
@@ -116,8 +115,7 @@ def camera_motions(
 ) -> list[CameraMotion]:
     """For pairs of frames of one recording, each time on its own clock."""
     lags_s = timing.to_ir(rgb_times_s) - ir_times_s
-    middles_s, spans_s = ir_times_s + lags_s / 2, np.maximum(abs(lags_s), _SHORTEST_SPAN_S)
-    rates = thermal.motion_between(middles_s - spans_s / 2, middles_s + spans_s / 2) / spans_s[:, None]
+    rates = thermal.rates_between(ir_times_s, ir_times_s + lags_s)
     columns = rates.tolist(), lags_s.tolist(), ir_times_s.tolist(), thermal.zoom_levels(ir_times_s).tolist()
     return [
         CameraMotion(

@@ -102,6 +102,7 @@ def _planned(job: Job, rigs: RigStore, capture: Capture, result: Registration, l
     row, framing = dict(capture.row), None
     row["ir_file_width"], row["ir_file_height"] = loaded.ir_file_size_wh
     row["rig"] = rigs.store((capture.cameras, *loaded.sizes), result.rig) if result.rig or result.needs_rig else None
+    row["camera_motion"] = capture.motion.as_numbers() if capture.motion and result.needs_rig else None
     if result.lag.clock_error_s < SURE_S and abs(result.lag.clock_correction_s) < SURE_S:
         row["sync_issue"] = None  # the lit pairs' shifts have confirmed the clocks
     if result.verdict != "reject" and result.transform:

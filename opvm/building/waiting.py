@@ -20,6 +20,7 @@ from opvm.errors import BadFileError
 from opvm.imaging.metadata import read_info
 from opvm.imaging.scene_mask import Masks
 from opvm.registration.calibrated import is_of_pair
+from opvm.registration.lag import CameraMotion
 
 _DERIVED = ("status", "reason", "preview_path")
 
@@ -45,11 +46,11 @@ def register_waiting(job: Job, flight: Flight, source: str) -> list[str]:
                 row = {str(column): value for column, value in pair.items() if column not in _DERIVED}
                 row = {column: value for column, value in row.items() if pd.isna(value) is not True}
                 rgb, ir = (writer.shelf.dataset / path for path in originals)
-                captures.append(
-                    Capture(
-                        row, key_of(rigs[name])[0], PhotoFrames(rgb, ir, masks(row.get("rgb_mask"), row.get("ir_mask")))
-                    )
-                )
+                frames = PhotoFrames(rgb, ir, masks(row.get("rgb_mask"), row.get("ir_mask")))
+                motion = None
+                if "camera_motion" in row:
+                    motion = CameraMotion.from_numbers(row["camera_motion"].tolist(), (row["rgb_file"], row["ir_file"]))
+                captures.append(Capture(row, key_of(rigs[name])[0], frames, motion))
                 used += [*originals, pair["preview_path"]]
         rows = store_all(job, plan(job, rigs[name].source, captures))
         changes = {row["id"]: {"preview_path": None} | row for row in rows}

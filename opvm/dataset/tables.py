@@ -35,7 +35,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             ("offsets_apply", pa.bool_()),
             *_columns(_WHOLE, "label_issue_since registration_issue_since object_issue_since width height"),
             *_columns(_TEXT, "rig error_basis rgb_mask ir_mask"),
-            *_columns(_NUMBERS, "transform crop rgb_correction misaligned_region"),
+            *_columns(_NUMBERS, "transform crop rgb_correction misaligned_region camera_motion"),
             *_columns(_WHOLE, "tie_points rgb_width rgb_height ir_width ir_height ir_file_width ir_file_height"),
             *_columns(_TEXT, "radiometric_path preview_path"),
             *_columns(_NUMBER, "ir_low ir_high ir_stretch"),

@@ -79,7 +79,7 @@ class Synced:
     def lags_px(self, rgb_frames: Indices, ir_frames: Indices) -> Complexes:
         """How far the thermal picture moves between its own exposure and the visible one."""
         wanted_s, exposed_s = self.timing.to_ir(self.rgb.times_s[rgb_frames]), self.ir.times_s[ir_frames]
-        steps = np.nan_to_num(self.thermal.motion_between(exposed_s, wanted_s))
+        steps = np.nan_to_num(self.thermal.rates_between(exposed_s, wanted_s)) * (wanted_s - exposed_s)[:, None]
         return np.asarray((steps[:, 0] + 1j * steps[:, 1]) * self.ir.size_wh[0])
 
 

@@ -21,6 +21,7 @@ from opvm.progress import Progress, counting
 _SIDE = 110
 _STILL_WIDTHS = 0.015
 LONGEST_STEP_S = 0.3  # within a longer one the camera could be anywhere
+_SHORTEST_SPAN_S = 0.005
 _OVERRUN_S = 0.025  # how far the path is carried on past its end, or into a freeze
 
 
@@ -123,6 +124,13 @@ class ThermalTrace:
                 motion[inside] = _cubic_change(times_s[run], places[run], from_s[inside], to_s[inside])
         motion[self.zooms.overlap(early_s, late_s)] = np.nan
         return motion
+
+    def rates_between(self, from_s: Floats, to_s: Floats) -> Floats:
+        """The same, a second. Where a freeze or the file's end cuts that time off, the rate at `from_s` goes on."""
+        middles_s, spans_s = (from_s + to_s) / 2, np.maximum(abs(to_s - from_s), _SHORTEST_SPAN_S)
+        rates = self.motion_between(middles_s - spans_s / 2, middles_s + spans_s / 2) / spans_s[:, None]
+        at_start = self.motion_between(from_s - _SHORTEST_SPAN_S / 2, from_s + _SHORTEST_SPAN_S / 2) / _SHORTEST_SPAN_S
+        return np.where(np.isnan(rates), at_start, rates)
 
     def is_still(self) -> Mask:
         """For each frame, whether the camera stays put for a second either way."""

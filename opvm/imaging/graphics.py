@@ -12,7 +12,7 @@ from opvm.imaging.resizing import halved
 from opvm.imaging.scene_mask import Graphic, SceneMask, is_ink, ridges
 
 LEAST_VIEWS = 3
-_MANY_VIEWS = 6  # past this, chance hardly ever lines them up
+MANY_VIEWS = 6  # past this, chance hardly ever lines them up
 
 _WORKING_SIDE = 1100  # images are halved until they are no larger
 _EDGE_LEVELS = 5.0  # a pixel
@@ -114,7 +114,7 @@ def _fixed_edges(samples: Sequence[Sample], bounds: Bounds) -> Mask:
     is_drawn = (has_corners | is_long) & (area > 0)
     if area[is_drawn].sum() < _LEAST_GRAPHICS_PX:
         return np.zeros(fixed.shape, bool)
-    if len(samples) >= _MANY_VIEWS:
+    if len(samples) >= MANY_VIEWS:
         is_drawn = area >= _LEAST_EDGE_PX
     return np.asarray(is_drawn[labels] & is_fixed)
 
@@ -161,7 +161,7 @@ def with_graphics(mask: SceneMask, samples: Sequence[Sample]) -> SceneMask:
     if core.any():
         ink = int(np.median(usual[core][standing_out[core] >= np.quantile(standing_out[core], 0.7)]))
         text = _text_rows(strokes)
-        if len(samples) >= _MANY_VIEWS:
+        if len(samples) >= MANY_VIEWS:
             text |= _changing_text(stack, ink, strokes)
     graphics = np.zeros(fixed.shape, np.uint8)
     kinds = {Graphic.FIXED: fixed, Graphic.STROKE: strokes & ~solid, Graphic.TEXT: text & ~solid, Graphic.SOLID: solid}

@@ -36,6 +36,18 @@ class CameraMotion:
     zoom_level: int = 0  # equal for two pairs of a flight only if the thermal camera is at the same zoom
     is_synced: bool = True  # False: the clocks are too unsure to predict anything here
 
+    def as_numbers(self) -> list[float]:
+        """All but the clock, for a table."""
+        moves = [self.velocity_px.real, self.velocity_px.imag, self.spin.real, self.spin.imag]
+        times = [self.lag_s, self.since_s, self.offset_error_s, self.drift_error]
+        return [*moves, *times, float(self.zoom_level), float(self.is_synced)]
+
+    @classmethod
+    def from_numbers(cls, numbers: Sequence[float], clock: Hashable) -> "CameraMotion":
+        x, y, zoom, turn, lag_s, since_s, offset_error_s, drift_error, zoom_level, is_synced = numbers
+        times = since_s, offset_error_s, drift_error
+        return cls(complex(x, y), complex(zoom, turn), lag_s, clock, *times, int(zoom_level), bool(is_synced))
+
 
 @dataclass(frozen=True)
 class Lag:

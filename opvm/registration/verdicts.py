@@ -103,7 +103,7 @@ def _verdicts(
                 results[index] = _weak(
                     found, match, rig_of[id(near)] if near else None if match.searched else found.lent
                 )
-                if results[index].verdict == "pass" or not is_confirmed or match.is_firm:
+                if results[index].verdict == "pass" or not is_confirmed or match.is_firm or match.misaligned:
                     continue
             if rigs and (is_confirmed or found.rgb_clarity < DIM_CLARITY or found.ir_clarity < _BLANK_THERMAL):
                 is_past_a_zoom = not at_its_zoom and len(levels_seen[found.cameras]) > 1

@@ -23,7 +23,7 @@ from opvm.review import restoring
 from opvm.review.corrections import Measured, as_transform, measure
 from opvm.review.originals import originals
 from opvm.review.rows import Row, geometry_of
-from opvm.upkeep.moving import Pinned, move_image
+from opvm.upkeep.moving import WORTH_MOVING_PX, Pinned, move_image
 from opvm.upkeep.pictures import enlargement_of
 
 BOTH_PINNED = "Its boxes were drawn on both pictures, so neither may move. Accept it as it is, or reject it."
@@ -46,8 +46,10 @@ def carry_out(writer: Writer, data: Dataset, pair: Row, decision: Decision, pinn
     else:
         grey, ir = (read_visible(stored_file(data.path, pair[column]), grey=True) for column in _IMAGES)
         measured = measure(grey, ir, mend.matrix)
-        if decision.action == "mend" and measured and measured.is_firm and measured.unmended_px < measured.error_px:
-            return {}, edit  # a neighbour whose own tie points say that it lies better as it is
+        is_measured_neighbour = decision.action == "mend" and measured and measured.is_firm
+        worth_moving_px = WORTH_MOVING_PX * enlargement_of(pair)
+        if measured and is_measured_neighbour and measured.unmended_px < max(measured.error_px, worth_moving_px):
+            return {}, edit  # its own tie points say that it lies well as it is
         columns, enlargement = _moved(writer, data, pair, mend, edit, pinned), enlargement_of(pair)
     columns |= _findings(data, decision, measured, enlargement)
     edit.before = {name: pair[name].tolist() if hasattr(pair[name], "tolist") else pair[name] for name in columns}

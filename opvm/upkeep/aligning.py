@@ -25,13 +25,12 @@ from opvm.registration.surveying import Attempt, Measurement, Measurer, Shot, me
 from opvm.registration.transform import Transform, centre_of
 from opvm.registration.verdicts import MISALIGNED, register_with
 from opvm.registration.views import Views
-from opvm.upkeep.moving import move_image, pinned_images
+from opvm.upkeep.moving import WORTH_MOVING_PX, move_image, pinned_images
 from opvm.upkeep.object_offsets import measure_offsets, summarise_offsets
 from opvm.upkeep.outcomes import Alignment, PairAlignment
 from opvm.upkeep.pictures import enlargement_of, in_shooting_order, masks_of_imports
 from opvm.upkeep.stored import stored_digest
 
-_WORTH_MOVING_PX = 0.5  # less than this is not worth resampling a picture for
 _MENDED = "an earlier run mended it, so its offset is that run's estimate of the error"
 
 Row = Mapping[Any, Any]
@@ -135,7 +134,7 @@ def _settled(
         return PairAlignment(pair["id"], pair["source"], np.nan, np.nan, np.nan, False, False, result.reason), {}
     offset = transform.distance_to(_identity(transform.ir_size_wh, transform.rgb_size_wh))
     moved, note = None, result.reason
-    if fix and is_sure and offset > max(_WORTH_MOVING_PX * enlargement, result.error_px):
+    if fix and is_sure and offset > max(WORTH_MOVING_PX * enlargement, result.error_px):
         moved = move_image(writer, pair, transform, pinned.get(pair["id"]))
         note = "" if moved else "its boxes were drawn on both images, so neither may move"
     change = moved or {}

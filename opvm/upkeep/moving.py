@@ -17,6 +17,7 @@ from opvm.registration.framing import Framing, frame, resampled
 from opvm.registration.transform import HALF_PIXEL, Transform, lattice, to_complex, to_xy
 
 Pinned = Literal["rgb", "ir", "both"] | None
+WORTH_MOVING_PX = 0.5  # thermal pixels; less than this is not worth resampling an image for
 
 
 def pinned_images(writer: Writer) -> dict[str, Pinned]:

@@ -18,7 +18,7 @@ from opvm.dataset.stamps import stamp_of
 from opvm.dataset.tables import among
 from opvm.dataset.writing import Writer
 from opvm.errors import BadFileError
-from opvm.imaging.graphics import LEAST_VIEWS
+from opvm.imaging.graphics import MANY_VIEWS
 from opvm.imaging.masking import find_masks
 from opvm.imaging.scene_mask import Masks, SceneMask
 from opvm.progress import Progress
@@ -91,7 +91,7 @@ def masks_of_imports(folder: Path, pairs: pd.DataFrame) -> "pd.Series[Any]":
                 with suppress(BadFileError):  # whoever needs the pair names the fault
                     yield read_stored(folder / rgb, grey=True), read_stored(folder / ir, grey=True)
 
-        return find_masks(read, len(paths)) if len(paths) >= LEAST_VIEWS else None
+        return find_masks(read, len(paths)) if len(paths) >= MANY_VIEWS else None
 
     finders = np.full(len(pairs), lambda: None, object)
     imported = pairs[["source", "width", "height", "rgb_path", "ir_path"]].reset_index(drop=True)

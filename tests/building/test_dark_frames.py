@@ -45,8 +45,10 @@ def test_dark_frames_take_no_rig_across_a_zoom(tmp_path, zoom):
     before, off = pairs[pairs["rgb_time_s"].between(5, 6.5)], pairs[pairs["true_px"] > 2]
     assert set(before["status"]) == {"kept"}
     assert len(off) >= 2
-    assert off["reason"].str.contains("zoomed").all()
-    assert off["error_px"].isna().all()
+    assert set(off["status"]) == {"review"}
+    after = off[off["rgb_time_s"] > 8.1]  # a frame at the jump itself waits for its unknown motion
+    assert after["reason"].str.contains("zoomed").all()
+    assert after["error_px"].isna().all()
 
 
 @pytest.fixture(scope="module")
@@ -104,3 +106,16 @@ def test_a_flight_waits_as_one_decision_and_returns_if_daylight_contradicts_it(
     assert written(dataset).query("source == 'dark'")["status"].tolist() == [status] * 3
     opvm.decide(dataset, accept=["dark"])
     assert set(written(dataset)["status"]) == {"kept"}
+
+
+def test_dark_video_that_waited_for_its_rig_still_allows_for_the_cameras_motion(tmp_path):
+    options = {"aircraft": small_aircraft(rgb_size_wh=(640, 360)), "freezes": [], "rgb_rate": 15, "ir_rate": 12}
+    flight = write_video_card(tmp_path / "dark", plan=[Leg(5, "cruise", "black")], drift=1, speed_mps=30, **options)
+    assert opvm.build(tmp_path / "dark", tmp_path / "set", offset_s=flight.offset_s).waiting_for_rig >= 4
+    write_video_card(tmp_path / "day", seed=1, plan=[Leg(6, "cruise")], sway_deg=2, **options)
+    opvm.build(tmp_path / "day", tmp_path / "set")
+    data, pairs = opvm.Dataset.open(tmp_path / "set"), written(tmp_path / "set").query("source == 'dark'")
+    assert len(pairs) >= 4
+    for pair in pairs.itertuples():
+        truth = partial(flight.ir_to_rgb, rgb_time_s=pair.rgb_time_s, ir_time_s=pair.ir_time_s)
+        assert true_error(data.framing(pair.id).transform, truth) < 0.7

@@ -187,7 +187,7 @@ def test_handouts_in_any_view_come_back_without_drift(merged, tmp_path):
         assert shifts(tmp_path / "out/labels/train", merged, "near") == close_to([(0, 0)] * 3)
 
 
-def test_a_release_keeps_offsets_accepts_and_its_own_masks(merged, tmp_path):
+def test_a_release_keeps_offsets_and_accepts_and_no_mask_in_which_text_could_be_read(merged, tmp_path):
     opvm.decide(merged, accept="apart")
     with writing(merged, "test") as writer:
         writer.add_rows("masks", [{"key": "used", "width": 400}, {"key": "unused", "width": 400}])
@@ -198,7 +198,7 @@ def test_a_release_keeps_offsets_accepts_and_its_own_masks(merged, tmp_path):
         opvm.export(merged, "opvm", release, keep_metadata=keep_metadata)
         data = opvm.Dataset.open(release)
         assert set(data.pairs["status"]) == {"kept"}
-        assert data.table("masks")["key"].tolist() == data.pairs["ir_mask"].dropna().tolist() == ["used"]
+        assert data.table("masks")["key"].tolist() == data.pairs["ir_mask"].dropna().tolist() == []
         assert offsets(release, "apart") == close_to(OFFSETS["apart"])
 
 
