@@ -183,6 +183,7 @@ def _brief_changes(scale: _Scale) -> Mask:
     times_s = scale.times_s
     before, after = scale.flank_rates(times_s, times_s)
     earlier, later = scale.flank_rates(times_s - _FLANK_S, times_s + _FLANK_S)
+    rate_noise = float(np.median(abs(after - before)))  # which a long span multiplies
     spans = []
     for count in range(1, min(int(_BRIEF_S / np.median(np.diff(times_s))) + 2, len(times_s))):
         lengths_s = times_s[count:] - times_s[:-count]
@@ -193,7 +194,9 @@ def _brief_changes(scale: _Scale) -> Mask:
         unrest = abs(np.where(is_left, left - earlier[:-count], right - later[count:]))
         # A pause in a climb stands out too, but the scale then rests.
         sizes = lengths_s * (abs(excess) if count <= 2 else np.minimum(abs(excess), abs(rates)))
-        is_zoom = (sizes > _LEAST_ZOOM) & (unrest < 0.15 * abs(excess) + _RESTING_RATE / 2)
+        is_zoom = (sizes > _LEAST_ZOOM + 1.5 * rate_noise * lengths_s) & (
+            unrest < 0.15 * abs(excess) + _RESTING_RATE / 2
+        )
         # A steady descent speeds up in the image, but slowly.
         is_zoom &= (abs(excess) > abs(rates - excess) * lengths_s / 4) | (count == 1)
         for start in np.flatnonzero(is_zoom & ((lengths_s <= _BRIEF_S) | (count == 1))).tolist():

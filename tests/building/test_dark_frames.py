@@ -110,7 +110,8 @@ def test_a_flight_waits_as_one_decision_and_returns_if_daylight_contradicts_it(
 
 def test_dark_video_that_waited_for_its_rig_still_allows_for_the_cameras_motion(tmp_path):
     options = {"aircraft": small_aircraft(rgb_size_wh=(640, 360)), "freezes": [], "rgb_rate": 15, "ir_rate": 12}
-    flight = write_video_card(tmp_path / "dark", plan=[Leg(5, "cruise", "black")], drift=1, speed_mps=30, **options)
+    clock = {"offset_s": 0.708, "drift": 1}  # no two exposures fall together
+    flight = write_video_card(tmp_path / "dark", plan=[Leg(5, "cruise", "black")], speed_mps=30, **clock, **options)
     assert opvm.build(tmp_path / "dark", tmp_path / "set", offset_s=flight.offset_s).waiting_for_rig >= 4
     write_video_card(tmp_path / "day", seed=1, plan=[Leg(6, "cruise")], sway_deg=2, **options)
     opvm.build(tmp_path / "day", tmp_path / "set")
