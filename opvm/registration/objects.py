@@ -49,14 +49,18 @@ def object_offsets(
     if views.rgb_size_wh != views.ir_size_wh:
         return offsets
 
-    @cache
+    known: dict[tuple[int, int], tuple[Complexes, Complexes]] = {}
+
     def fields(level: int, pooling: int) -> tuple[Complexes, Complexes]:
-        """The labelled image's comes first."""
-        if pooling > 1:
-            labelled, other = fields(level, pooling // 2)
-            return pooled(labelled, 2), pooled(other, 2)
-        rgb, ir = (image.field(image[level], _SIGMA) for image in (views.rgb, views.ir))
-        return (rgb, ir) if drawn_on == "rgb" else (ir, rgb)
+        """The labelled image's comes first. It must not call itself: the cycle would keep the images in memory."""
+        if (level, 1) not in known:
+            rgb, ir = (image.field(image[level], _SIGMA) for image in (views.rgb, views.ir))
+            known[level, 1] = (rgb, ir) if drawn_on == "rgb" else (ir, rgb)
+        for finer in (2**power for power in range(pooling.bit_length() - 1)):
+            if (level, 2 * finer) not in known:
+                labelled, other = known[level, finer]
+                known[level, 2 * finer] = pooled(labelled, 2), pooled(other, 2)
+        return known[level, pooling]
 
     sides = xyxy[:, 2:] - xyxy[:, :2]
     for index in np.flatnonzero(sides.min(1) >= _SMALLEST_SIZE).tolist():

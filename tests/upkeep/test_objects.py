@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +10,8 @@ from PIL import Image
 import opvm
 from opvm.dataset.writing import writing
 from opvm.labels.boxes import box_from_polygon
+from opvm.registration.objects import object_offsets as measure_boxes
+from opvm.registration.views import Views
 from opvm.upkeep import aligning, object_offsets
 from tests.datasets import run_opvm
 from tests.objects import CARS, SIZE, draw_pair, label_text, write_source
@@ -219,3 +223,15 @@ def test_a_misaligned_region_is_recorded_and_not_fixed_until_it_is_gone(tmp_path
     assert "Alignment error not measured: 1 kept pair" in run_opvm("check", dataset).stdout
     opvm.register_dataset(dataset)
     assert pair(dataset, "still")["misaligned_region"] is None
+
+
+def test_measuring_holds_no_images_until_the_garbage_collector_runs():
+    views = Views(*(image if image.ndim == 2 else image[..., 1].copy() for image in draw_pair(CARS, OFFSETS["near"])))
+    alive = weakref.ref(views)
+    gc.disable()
+    try:
+        assert np.isfinite(measure_boxes(views, CARS)).all()
+        del views
+        assert alive() is None
+    finally:
+        gc.enable()
